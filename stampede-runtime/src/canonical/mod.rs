@@ -1,0 +1,14 @@
+//! The canonical encoding: different serde data gives different bytes, and no encoding is a prefix
+//! of another.
+//!
+//! The bytes are the same on every platform and build, and do not depend on the order in which a
+//! hash table yields its items. They are a stored format, described in `docs/keys-and-values.md`.
+//!
+//! One serializer walks the data and bounds its depth. A [`Sink`] decides what becomes of it: the
+//! bytes of a key, a digest or a weight.
+
+mod serializer;
+mod sink;
+
+pub(crate) use serializer::walk;
+pub(crate) use sink::{Mark, Order, Sink, Written, display};
