@@ -10,10 +10,8 @@ use serde::Serialize;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::canonical::{Order, Sink, Written, walk};
+use crate::canonical::{KeyBuffer, Order, Sink, Written, walk};
 use crate::refusal::{MAX_KEY, Refusal};
-
-type Buffer = SmallVec<[u8; 128]>;
 
 /// Opens what one argument fed to `Hash`.
 const HASHED: u8 = 0xf0;
@@ -24,7 +22,7 @@ const UNSORTED: u8 = 0xf2;
 
 /// The encoded arguments of one call. Up to 128 bytes need no allocation.
 pub struct Key {
-    bytes: Buffer,
+    bytes: KeyBuffer,
     address_len: usize,
     /// The first refusal. Nothing is written after it.
     outcome: Written,
@@ -35,7 +33,7 @@ impl Key {
     #[inline]
     pub fn new() -> Self {
         Self {
-            bytes: Buffer::new(),
+            bytes: KeyBuffer::new(),
             address_len: 0,
             outcome: Ok(()),
         }
@@ -81,7 +79,7 @@ impl Key {
     /// The whole key.
     #[inline]
     pub(crate) fn bytes(&self) -> Result<&[u8], Refusal> {
-        self.outcome.map(|()| self.bytes.as_slice())
+        self.outcome.map(|()| &*self.bytes)
     }
 
     /// The address and the variant.
@@ -144,7 +142,7 @@ fn is_plain<T: ?Sized>() -> bool {
 
 /// Appends to a key, up to [`MAX_KEY`], and sorts hash tables by the bytes of their items.
 struct Writer<'a> {
-    bytes: &'a mut Buffer,
+    bytes: &'a mut KeyBuffer,
     sort_unknown: bool,
     /// Sorting changed an order that may have had a meaning.
     lost_order: bool,
@@ -158,7 +156,7 @@ struct Items {
 
 impl<'a> Writer<'a> {
     #[inline]
-    fn new(bytes: &'a mut Buffer) -> Self {
+    fn new(bytes: &'a mut KeyBuffer) -> Self {
         Self {
             bytes,
             sort_unknown: true,
@@ -173,11 +171,7 @@ impl Sink for Writer<'_> {
 
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> Written {
-        if self.bytes.len() + bytes.len() > MAX_KEY {
-            return Err(Refusal::KeyTooLarge);
-        }
-        self.bytes.extend_from_slice(bytes);
-        Ok(())
+        self.bytes.append(bytes)
     }
 
     #[inline]
@@ -207,10 +201,8 @@ impl Sink for Writer<'_> {
             return Ok(());
         }
         items.sort_unstable();
-        let mut sorted = Buffer::new();
-        items
-            .into_iter()
-            .for_each(|item| sorted.extend_from_slice(item));
+        let mut sorted = KeyBuffer::new();
+        items.into_iter().try_for_each(|item| sorted.append(item))?;
         self.bytes[bounds[0]..][..sorted.len()].copy_from_slice(&sorted);
         self.lost_order |= matches!(order, Order::Unknown);
         Ok(())
@@ -236,3 +228,6 @@ impl Hasher for Recorder<'_> {
         xxh3_64(self.writer.bytes)
     }
 }
+
+#[cfg(test)]
+mod tests;

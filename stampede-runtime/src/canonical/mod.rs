@@ -7,8 +7,10 @@
 //! One serializer walks the data and bounds its depth. A [`Sink`] decides what becomes of it: the
 //! bytes of a key, a digest or a weight.
 
+mod buffer;
 mod serializer;
 mod sink;
 
+pub(crate) use buffer::KeyBuffer;
 pub(crate) use serializer::walk;
 pub(crate) use sink::{Mark, Order, Sink, Written, display};

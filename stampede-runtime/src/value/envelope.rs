@@ -71,7 +71,11 @@ impl io::Write for Body {
             self.overflowed = true;
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        self.envelope.extend_from_slice(bytes);
+        match bytes {
+            // MessagePack writes markers, and the items of a `Vec<u8>`, one at a time.
+            [byte] => self.envelope.push(*byte),
+            _ => self.envelope.extend_from_slice(bytes),
+        }
         Ok(())
     }
 

@@ -173,3 +173,6 @@ where
     }))
     .ok()?
 }
+
+#[cfg(test)]
+mod tests;
