@@ -1,1 +1,59 @@
-//! The `#[cached]` attribute.
+//! The `#[cached]` attribute of stampede. Depend on `stampede-runtime`, which re-exports and
+//! documents it.
+//!
+//! The work goes in stages. `options` and `function` parse the two inputs, `model` relates them,
+//! `validate` rejects what cannot work, and `expand` emits code and cannot fail.
+
+mod errors;
+mod expand;
+mod function;
+mod inspect;
+mod model;
+mod options;
+#[cfg(test)]
+mod snapshots;
+mod validate;
+
+use proc_macro2::TokenStream;
+use quote::quote;
+
+use crate::errors::Errors;
+use crate::function::Function;
+use crate::model::Cached;
+use crate::options::Options;
+
+// Rustdoc appends this text to that of the re-export, whose sample can run as a doctest.
+#[doc = "The manual's page on options has each of them in full."]
+#[proc_macro_attribute]
+pub fn cached(
+    options: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    transform(options.into(), item.into()).into()
+}
+
+/// After an error the user's item is still emitted, so that its callers add no errors of their
+/// own and an editor keeps completing inside it.
+fn transform(options: TokenStream, item: TokenStream) -> TokenStream {
+    let function = match Function::parse(item.clone()) {
+        Ok(function) => function,
+        Err(error) => {
+            let error = error.into_compile_error();
+            return quote!(#error #item);
+        }
+    };
+
+    let mut errors = Errors::default();
+    let cached = Cached::new(Options::parse(options, &mut errors), function);
+    // An option that failed to parse is absent, and validation would blame its neighbours.
+    if errors.is_empty() {
+        validate::check(&cached, &mut errors);
+    }
+
+    if errors.is_empty() {
+        expand::function_and_entry(&cached)
+    } else {
+        let entry = expand::entry_stub(&cached);
+        quote!(#errors #item #entry)
+    }
+}

@@ -1,0 +1,83 @@
+//! The function that `entry = name` asks for: the same key, with no load.
+
+mod signature;
+
+use proc_macro2::TokenStream;
+use syn::ext::IdentExt;
+
+use self::signature::EntrySignature;
+use super::{identity, key, rules, runtime, variables};
+use crate::model::Cached;
+
+pub fn function(cached: &Cached) -> Option<TokenStream> {
+    let signature = EntrySignature::new(cached)?;
+    let shape = identity::shape(cached, &signature.returns);
+    let identity = identity::identity(cached);
+    let key = key::key(cached);
+    let cache = key::cache(cached);
+    let handle = if signature.can_store {
+        let (rules, tags) = (rules::for_storing(cached), rules::tags(cached));
+        code!(__shape.entry(__cache, __identity, &__key, #rules, #tags))
+    } else {
+        let runtime = runtime(cached);
+        code!(#runtime::Address::new(__cache, __identity, &__key))
+    };
+    Some(item(
+        cached,
+        &signature,
+        code!(#shape #identity #key #cache #handle),
+    ))
+}
+
+/// Stands in for the function after an error, so that its callers add no errors of their own.
+pub fn stub(cached: &Cached) -> Option<TokenStream> {
+    let signature = EntrySignature::new(cached)?;
+    (signature.name.unraw() != cached.function.name().unraw())
+        .then(|| item(cached, &signature, code!(::core::unreachable!())))
+}
+
+fn item(cached: &Cached, signature: &EntrySignature, body: TokenStream) -> TokenStream {
+    let EntrySignature {
+        name,
+        generics,
+        arguments,
+        returns,
+        can_store,
+    } = signature;
+    let runtime = runtime(cached);
+    let function = cached.function.name().unraw();
+    let (output, doc) = if *can_store {
+        let doc = format!(
+            "The cache entry of `{function}` for these arguments, to invalidate, expire, peek at or set."
+        );
+        (code!(#runtime::Entry<#returns>), doc)
+    } else {
+        let doc = format!(
+            "The address of the cache entry of `{function}` for these arguments, to invalidate or expire."
+        );
+        (code!(#runtime::Address), doc)
+    };
+    let item = &cached.function.item;
+    let cfgs = item.attrs.iter().filter(|it| it.path().is_ident("cfg"));
+    let visibility = &item.vis;
+    let inputs = arguments.iter().map(|argument| signature::input(argument));
+    let where_clause = &generics.where_clause;
+
+    // A pattern may bind more than the key reads.
+    let mut unread = TokenStream::new();
+    for argument in arguments.iter().filter(|it| it.variables.len() > 1) {
+        let cfgs = argument.attributes("cfg");
+        for value in argument.variables.iter().map(variables::value) {
+            unread.extend(code!(#(#cfgs)* let _ = &#value;));
+        }
+    }
+
+    code! {
+        #[doc = #doc]
+        #(#cfgs)*
+        #visibility fn #name #generics(#(#inputs),*) -> #output #where_clause {
+            #unread
+            #body
+        }
+    }
+}

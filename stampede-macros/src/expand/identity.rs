@@ -1,0 +1,108 @@
+//! What is the same in every call of one instance of the function: its types and its identity.
+
+use proc_macro2::TokenStream;
+use syn::ext::IdentExt;
+use syn::{Attribute, GenericParam, Type};
+
+use super::{private, variables};
+use crate::inspect::types::{self, Features};
+use crate::model::Cached;
+use crate::options::{Codec, Tier};
+
+/// Binds `__shape`, which carries the types of the value and the error. Neither can be named here,
+/// since the return type may be an alias.
+pub fn shape(cached: &Cached, returns: &Type) -> TokenStream {
+    let private = private(cached);
+    let probe = code!(#private::Returns::<#returns>::PROBE);
+    let mut shape = code_at!(returns => let __shape = #probe.shape().checked(););
+    if types::is_one_name(returns) && cached.options.cache_if.is_none() {
+        shape.extend(code_at!(returns => __shape.require_known_type();));
+    }
+    shape
+}
+
+/// Binds `__identity`. The closure's own type tells the engine the function's path, `Self` and
+/// instance, so it must stand in the function itself.
+pub fn identity(cached: &Cached) -> TokenStream {
+    let private = private(cached);
+    let options = &cached.options;
+    let function = cached.function.name().unraw().to_string();
+
+    let mut settings = TokenStream::new();
+    if let Some(name) = options.name.as_ref().map(|it| &it.value) {
+        settings.extend(code!(.name(#name)));
+    }
+    if let Some(version) = options.version.as_ref().map(|it| &it.value) {
+        settings.extend(code!(.version(#version)));
+    }
+    let codec = codec(cached);
+    settings.extend(match options.tier() {
+        Tier::Both => code!(.codec(#codec)),
+        Tier::Memory => code!(.tier(#private::Tier::Memory)),
+        Tier::Redis => code!(.tier(#private::Tier::Redis).codec(#codec)),
+    });
+    let generics = generics(cached);
+
+    code! {
+        let __identity = {
+            static __STAMPEDE_SITE: #private::Site = #private::Site::new();
+            __STAMPEDE_SITE.identity(|| {
+                let __place = ::core::concat!(::core::file!(), ":", ::core::line!(), ":", ::core::column!());
+                let __definition = __shape.definition(__place, #function) #settings;
+                #generics
+                __definition
+            })
+        };
+    }
+}
+
+fn codec(cached: &Cached) -> TokenStream {
+    let returns = &cached.function.returns;
+    let bincode = (cached.options.codec.as_ref()).filter(|it| it.value == Codec::Bincode);
+    let codecs = match bincode {
+        Some(option) => code_at!(option.name => __shape.bincode()),
+        None => code!(__shape.message_pack()),
+    };
+    if cached.value_is_serde_only() {
+        code_at!(returns => #codecs.serde_only())
+    } else {
+        code_at!(returns => #codecs.compared())
+    }
+}
+
+/// Adds each generic argument that picks a value, those of `impl Trait` included.
+fn generics(cached: &Cached) -> TokenStream {
+    let mut steps = TokenStream::new();
+    let mut add = |cfgs: Vec<&Attribute>, step: TokenStream| {
+        steps.extend(code!(#(#cfgs)* let __definition = __definition.#step;));
+    };
+    fn cfgs(attributes: &[Attribute]) -> Vec<&Attribute> {
+        attributes
+            .iter()
+            .filter(|it| it.path().is_ident("cfg"))
+            .collect()
+    }
+
+    let parameters = &cached.function.item.sig.generics.params;
+    for parameter in parameters.iter().filter(|it| cached.distinguishes(it)) {
+        match parameter {
+            GenericParam::Type(it) => {
+                let name = &it.ident;
+                add(cfgs(&it.attrs), code!(type_argument::<#name>()));
+            }
+            GenericParam::Const(it) => {
+                let name = &it.ident;
+                add(cfgs(&it.attrs), code!(const_argument(#name)));
+            }
+            GenericParam::Lifetime(_) => {}
+        }
+    }
+    for (argument, variable) in cached.function.variables() {
+        if Features::of(&argument.ty).impl_trait && cached.feeds_key(argument) {
+            let value = variables::borrow(argument, variable);
+            let step = code!(type_argument_named(::core::any::type_name_of_val(#value)));
+            add(argument.attributes("cfg"), step);
+        }
+    }
+    steps
+}

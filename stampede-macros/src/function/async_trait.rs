@@ -1,0 +1,89 @@
+//! Reads the output of `#[async_trait]`, which always expands first:
+//!
+//! ```text
+//! fn get<'async_trait>(id: u32, __arg1: (A, B)) -> Pin<Box<dyn Future<Output = R> + ..>> {
+//!     Box::pin(async move {
+//!         let mut id = id;
+//!         let (a, b) = { let __arg1 = __arg1; __arg1 };
+//!         ..
+//!     })
+//! }
+//! ```
+//!
+//! The patterns go back into the signature, where options can name their variables.
+
+use syn::{
+    Block, Expr, FnArg, GenericArgument, Ident, ItemFn, Local, Pat, PathArguments, ReturnType,
+    Signature, Stmt, Type, TypeParamBound, parse_quote,
+};
+
+use crate::inspect::types;
+
+/// The declared return type and the body, or `None` if this is some other function.
+pub fn undo(item: &mut ItemFn) -> Option<(Type, Block)> {
+    (item.sig.generics.lifetimes()).find(|it| it.lifetime.ident == "async_trait")?;
+    let returns = output(&item.sig)?.clone();
+    let mut body = future(&mut item.block)?.clone();
+    body.stmts.retain(|statement| match statement {
+        Stmt::Local(local) => restore_pattern(local, &mut item.sig).is_none(),
+        _ => true,
+    });
+    Some((returns, body))
+}
+
+/// The block in `Box::pin(async move { .. })`.
+pub fn future(block: &mut Block) -> Option<&mut Block> {
+    let Stmt::Expr(Expr::Call(call), None) = block.stmts.last_mut()? else {
+        return None;
+    };
+    match call.args.first_mut()? {
+        Expr::Async(future) => Some(&mut future.block),
+        _ => None,
+    }
+}
+
+fn output(signature: &Signature) -> Option<&Type> {
+    if let ReturnType::Type(_, pinned) = &signature.output
+        && let Type::TraitObject(object) = types::inside(types::inside(pinned, "Pin")?, "Box")?
+        && let TypeParamBound::Trait(future) = object.bounds.first()?
+        && let PathArguments::AngleBracketed(list) = &future.path.segments.last()?.arguments
+        && let GenericArgument::AssocType(output) = list.args.first()?
+    {
+        Some(&output.ty)
+    } else {
+        None
+    }
+}
+
+/// If `local` binds an argument, moves its pattern to the signature.
+fn restore_pattern(local: &Local, signature: &mut Signature) -> Option<()> {
+    let source = source(&local.init.as_ref()?.expr)?;
+    let pattern = match &local.pat {
+        // The user's own block comes under one of these, with its type.
+        Pat::Type(_) => return None,
+        Pat::Ident(it) if it.ident == *source && source.to_string().starts_with("__arg") => {
+            parse_quote!(_)
+        }
+        pattern => pattern.clone(),
+    };
+    let argument = signature.inputs.iter_mut().find_map(|input| match input {
+        FnArg::Typed(typed) if matches!(&*typed.pat, Pat::Ident(it) if it.ident == *source) => {
+            Some(typed)
+        }
+        _ => None,
+    })?;
+    *argument.pat = pattern;
+    Some(())
+}
+
+/// The `x` of `x` or of `{ ..; x }`.
+fn source(expr: &Expr) -> Option<&Ident> {
+    match expr {
+        Expr::Path(path) => path.path.get_ident(),
+        Expr::Block(block) => match block.block.stmts.last()? {
+            Stmt::Expr(last, None) => source(last),
+            _ => None,
+        },
+        _ => None,
+    }
+}

@@ -1,0 +1,156 @@
+//! What a type shows of itself as written. Whatever depends on the type behind an alias is left
+//! to the probes in the runtime.
+
+use syn::visit::{self, Visit};
+use syn::{
+    GenericArgument, Generics, Lifetime, ParenthesizedGenericArguments, PathArguments, Type,
+    TypeFnPtr, TypeImplTrait, TypePath, TypeReference,
+};
+
+use super::Names;
+
+/// The type without the parentheses, visible or not, around it.
+pub fn bare(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => bare(&group.elem),
+        Type::Paren(paren) => bare(&paren.elem),
+        _ => ty,
+    }
+}
+
+pub fn reference(ty: &Type) -> Option<&TypeReference> {
+    match bare(ty) {
+        Type::Reference(reference) => Some(reference),
+        _ => None,
+    }
+}
+
+/// The `T` of `&T`, unless the reference is mutable or `'static`.
+pub fn lent(ty: &Type) -> Option<&Type> {
+    let reference = reference(ty)?;
+    (reference.mutability.is_none() && !is_static(reference.lifetime.as_ref()))
+        .then_some(&reference.elem)
+}
+
+/// The `T` of `wrapper<T>`.
+pub fn inside<'a>(ty: &'a Type, wrapper: &str) -> Option<&'a Type> {
+    let Type::Path(path) = bare(ty) else {
+        return None;
+    };
+    match arguments(ty)[..] {
+        [GenericArgument::Type(inner)] if path.path.segments.last()?.ident == wrapper => {
+            Some(inner)
+        }
+        _ => None,
+    }
+}
+
+fn arguments(ty: &Type) -> Vec<&GenericArgument> {
+    if let Type::Path(path) = bare(ty)
+        && let Some(last) = path.path.segments.last()
+        && let PathArguments::AngleBracketed(list) = &last.arguments
+    {
+        list.args.iter().collect()
+    } else {
+        Vec::new()
+    }
+}
+
+fn is_static(lifetime: Option<&Lifetime>) -> bool {
+    lifetime.is_some_and(|lifetime| lifetime.ident == "static")
+}
+
+/// `Self::Error`, `C::Row` or `<C as Client>::Row`. Modules are told from types by their case.
+fn is_associated(path: &TypePath) -> bool {
+    let segments = &path.path.segments;
+    path.qself.is_some()
+        || segments.len() > 1
+            && segments[0]
+                .ident
+                .to_string()
+                .starts_with(char::is_uppercase)
+}
+
+/// Whether the whole type is one of the function's parameters, or an associated type.
+pub fn is_unknown(ty: &Type, generics: &Generics) -> bool {
+    let Type::Path(path) = bare(ty) else {
+        return false;
+    };
+    is_associated(path)
+        || generics
+            .type_params()
+            .any(|it| path.path.is_ident(&it.ident))
+}
+
+/// Whether the type is a single name, as a parameter of the surrounding `impl` would be.
+pub fn is_one_name(ty: &Type) -> bool {
+    matches!(bare(ty), Type::Path(it) if it.path.get_ident().is_some_and(|name| name != "Self"))
+}
+
+/// Whether the error in `Result<T, E>`, or in an alias of it, may fail to be `'static`. The first
+/// type argument is taken to be the value.
+pub fn error_may_borrow(returns: &Type, generics: &Generics) -> bool {
+    let mut arguments = arguments(returns);
+    if let Some(value) = arguments
+        .iter()
+        .position(|it| matches!(it, GenericArgument::Type(_)))
+    {
+        arguments.remove(value);
+    }
+    let mut traits = Features::default();
+    for argument in &arguments {
+        traits.visit_generic_argument(argument);
+    }
+    let names = Names::of(arguments);
+    traits.borrows
+        || traits.associated
+        || names.contains("Self")
+        || generics
+            .type_params()
+            .any(|it| names.contains(&it.ident.to_string()))
+}
+
+/// What occurs anywhere in a type, apart from the signatures of functions.
+#[derive(Default)]
+pub struct Features {
+    pub borrows: bool,
+    pub borrows_mutably: bool,
+    pub impl_trait: bool,
+    associated: bool,
+}
+
+impl Features {
+    pub fn of(ty: &Type) -> Self {
+        let mut features = Self::default();
+        features.visit_type(ty);
+        features
+    }
+}
+
+impl Visit<'_> for Features {
+    fn visit_type_reference(&mut self, reference: &TypeReference) {
+        self.borrows |= !is_static(reference.lifetime.as_ref());
+        self.borrows_mutably |= reference.mutability.is_some();
+        self.visit_type(&reference.elem);
+    }
+
+    fn visit_lifetime(&mut self, lifetime: &Lifetime) {
+        self.borrows |= !is_static(Some(lifetime));
+    }
+
+    /// The bounds say what the type can do, not what it holds.
+    fn visit_type_impl_trait(&mut self, _: &TypeImplTrait) {
+        self.impl_trait = true;
+    }
+
+    fn visit_type_path(&mut self, path: &TypePath) {
+        self.associated |= is_associated(path);
+        visit::visit_type_path(self, path);
+    }
+
+    fn visit_type_fn_ptr(&mut self, _: &TypeFnPtr) {}
+
+    fn visit_parenthesized_generic_arguments(&mut self, _: &ParenthesizedGenericArguments) {}
+
+    fn visit_bound_lifetimes(&mut self, _: &syn::BoundLifetimes) {}
+}

@@ -1,0 +1,106 @@
+//! Relates the options to the function: what is in the key, and what a load needs.
+
+use quote::ToTokens;
+use syn::{Expr, GenericParam, Type};
+
+use crate::function::{Argument, Binding, Function, Variable};
+use crate::inspect::{Names, Variables, types};
+use crate::options::Options;
+
+pub struct Cached {
+    pub options: Options,
+    pub function: Function,
+    in_key_expressions: Variables,
+}
+
+/// How a variable reaches code that outlives the call.
+#[derive(Clone, Copy)]
+pub enum Passage<'a> {
+    /// By value, as it is.
+    Itself,
+    /// `&T`: as an owned copy of the `T`, which is lent out again.
+    Copy(&'a Type),
+    /// `Option<&T>`: likewise.
+    OptionalCopy(&'a Type),
+}
+
+impl<'a> Passage<'a> {
+    pub fn of(argument: &'a Argument) -> Self {
+        let optional = || types::inside(&argument.ty, "Option").and_then(types::lent);
+        if matches!(argument.binding, Binding::Parts { .. }) {
+            Self::Itself
+        } else if let Some(lent) = types::lent(&argument.ty) {
+            Self::Copy(lent)
+        } else {
+            optional().map_or(Self::Itself, Self::OptionalCopy)
+        }
+    }
+}
+
+impl Cached {
+    pub fn new(options: Options, function: Function) -> Self {
+        let in_key_expressions = Variables::of(&options.key);
+        Self {
+            options,
+            function,
+            in_key_expressions,
+        }
+    }
+
+    /// Whether the variable is itself a part of the key.
+    pub fn is_keyed(&self, argument: &Argument, variable: &Variable) -> bool {
+        argument.binding != Binding::Ignored
+            && !self.options.skip.iter().any(|name| variable.is(name))
+    }
+
+    /// Whether the key reads the argument, whole or through `key(..)`.
+    pub fn feeds_key(&self, argument: &Argument) -> bool {
+        argument.variables.iter().any(|variable| {
+            self.is_keyed(argument, variable) || self.in_key_expressions.contains(&variable.name)
+        })
+    }
+
+    /// Whether `serde_only(..)` lists this variable or expression.
+    pub fn is_serde_only(&self, part: &impl ToTokens) -> bool {
+        self.options
+            .serde_only
+            .iter()
+            .any(|listed| same_text(listed, part))
+    }
+
+    pub fn value_is_serde_only(&self) -> bool {
+        self.options.serde_only.iter().any(is_return)
+    }
+
+    /// Whether calls that differ in this parameter must get separate values. Only one that is
+    /// confined to arguments outside the key, such as the type of a client, is left out.
+    pub fn distinguishes(&self, parameter: &GenericParam) -> bool {
+        let arguments = || self.function.arguments.iter();
+        let mut telling = Names::of(arguments().filter(|it| self.feeds_key(it)).map(|it| &it.ty));
+        telling.add([&self.function.returns]);
+        telling.add(&self.options.key);
+        telling.uses(parameter) || !Names::of(arguments().map(|it| &it.ty)).uses(parameter)
+    }
+
+    /// Whether this is a free function that calls itself by its plain name.
+    pub fn recurses(&self) -> bool {
+        let Function { item, body, .. } = &self.function;
+        let name = self.function.name();
+        item.sig.receiver().is_none()
+            && !Names::of([item]).contains("Self")
+            && !self
+                .function
+                .variables()
+                .any(|(_, variable)| variable.is(name))
+            && Variables::of_block(body).contains(name)
+    }
+}
+
+pub fn is_return(expr: &Expr) -> bool {
+    matches!(expr, Expr::Return(it) if it.expr.is_none())
+}
+
+pub fn same_text(a: &impl ToTokens, b: &impl ToTokens) -> bool {
+    let text = |code: &dyn ToTokens| code.to_token_stream().to_string().replace(' ', "");
+    text(a) == text(b)
+}

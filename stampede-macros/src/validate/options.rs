@@ -1,0 +1,109 @@
+//! Options that are missing, or that have no effect beside the others.
+
+use proc_macro2::Span;
+use syn::ext::IdentExt;
+use syn::{Error, Expr};
+
+use crate::errors::Errors;
+use crate::inspect::{Variables, types};
+use crate::model::{Cached, is_return};
+use crate::options::{Given, Options, Strategy, Tier};
+
+/// The engine's limit on the tags of one entry.
+const MOST_TAGS: usize = 256;
+
+pub fn check(cached: &Cached, errors: &mut Errors) {
+    let options = &cached.options;
+    if options.ttl.is_none() {
+        let message =
+            r#"`ttl` is required; say how long a value is fresh, as in `#[cached(ttl = "5m")]`"#;
+        errors.push(Error::new(Span::call_site(), message));
+    }
+    if let Some(extra) = options.tags.get(MOST_TAGS) {
+        errors.at(
+            extra,
+            format!("an entry has at most {MOST_TAGS} tags; use fewer, wider ones"),
+        );
+    }
+    if let Some(entry) = &options.entry
+        && entry.value.unraw() == cached.function.name().unraw()
+    {
+        let name = entry.value.unraw();
+        errors.at(
+            &entry.value,
+            format!("`entry` names a second function; write `entry = {name}_entry`"),
+        );
+    }
+    strategy(options, errors);
+    tier(options, errors);
+    captures(cached, errors);
+}
+
+fn strategy(options: &Options, errors: &mut Errors) {
+    if options.strategy() != Strategy::Stale {
+        no_effect(
+            &options.stale,
+            r#"without `strategy = "stale"`; add that, or remove it"#,
+            errors,
+        );
+    }
+    if options.strategy() != Strategy::XFetch {
+        no_effect(
+            &options.beta,
+            r#"without `strategy = "xfetch"`; add that, or remove it"#,
+            errors,
+        );
+    }
+}
+
+fn tier(options: &Options, errors: &mut Errors) {
+    if options.tier() != Tier::Memory {
+        return;
+    }
+    let unencoded = r#"under `tier = "memory"`, where values are not encoded; remove it"#;
+    no_effect(&options.codec, unencoded, errors);
+    let unshared = r#"under `tier = "memory"`, where no entry outlives its build; remove it"#;
+    no_effect(&options.version, unshared, errors);
+    if let Some(value) = options.serde_only.iter().find(|it| is_return(it)) {
+        errors.at(
+            value,
+            format!("`serde_only(return)` has no effect {unencoded}"),
+        );
+    }
+}
+
+fn no_effect<T>(option: &Option<Given<T>>, reason: &str, errors: &mut Errors) {
+    if let Some(Given { name, .. }) = option {
+        errors.at(name, format!("`{name}` has no effect {reason}"));
+    }
+}
+
+/// Options whose expressions cannot see every argument.
+fn captures(cached: &Cached, errors: &mut Errors) {
+    let mentioned = |expr: &Expr| {
+        let mentions = Variables::of([expr]);
+        (cached.function.variables()).filter(move |(_, it)| mentions.contains(&it.name))
+    };
+    if let Some(version) = &cached.options.version
+        && let Some((_, variable)) = mentioned(&version.value).next()
+    {
+        let message = format!(
+            "`version` is read once, so it cannot depend on `{}`; move this to `key(..)`",
+            variable.name
+        );
+        errors.at(&version.value, message);
+    }
+    for Given { name, value } in cached.options.value_functions() {
+        let borrows_self = matches!(value, Expr::Closure(_))
+            && mentioned(value).any(|(argument, variable)| {
+                variable.is_self() && types::Features::of(&argument.ty).borrows
+            });
+        if borrows_self {
+            let message = format!(
+                "`{name}` may run after the call, so it cannot borrow `self`; copy what it needs \
+                 first, as in `{name} = {{ let limit = self.limit; move |v| .. }}`"
+            );
+            errors.at(value, message);
+        }
+    }
+}

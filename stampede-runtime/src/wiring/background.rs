@@ -1,0 +1,70 @@
+//! What a load needs to run in a task of its own.
+
+use std::borrow::Borrow;
+use std::pin::Pin;
+
+use super::shape::Shape;
+use crate::Errors;
+use crate::call::Call;
+
+pub type SendFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// A copy of what an argument borrowed.
+pub struct Owned<T: ?Sized>(Box<dyn Borrow<T> + Send + Sync>);
+
+impl<T: ?Sized> Owned<T> {
+    pub fn get(&self) -> &T {
+        (*self.0).borrow()
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be copied for use after the call: it needs `Clone + Send + Sync + 'static`",
+    label = "a background load, or a closure among the options, keeps its own copy of this",
+    note = "add `#[derive(Clone)]`, or take an `&Arc<_>` of it",
+    note = "or set `background = false`, and the caller runs the body on its own arguments"
+)]
+pub trait Ownable {
+    fn own(&self) -> Owned<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: ToOwned<Owned: Send + Sync + 'static> + Sync + ?Sized> Ownable for T {
+    fn own(&self) -> Owned<T> {
+        Owned(Box::new(self.to_owned()))
+    }
+}
+
+pub fn owned<T: Ownable + ?Sized>(borrowed: &T) -> Owned<T> {
+    borrowed.own()
+}
+
+pub fn owned_option<T: Ownable + ?Sized>(borrowed: Option<&T>) -> Option<Owned<T>> {
+    borrowed.map(T::own)
+}
+
+// rustc has its own message for a future that is not `Send`, which names the value at fault, and
+// then quotes the line of the bound. So the fix stands on that line.
+
+pub fn send_future<F>(body: F) -> SendFuture<F::Output>
+where
+    F: Future + Send + 'static, // or set `background = false`
+{
+    Box::pin(body)
+}
+
+impl<R, V: Clone + Send + Sync + 'static, E> Shape<R, V, E> {
+    pub fn in_background<F>(
+        self,
+        call: Call<V>,
+        errors: Errors<E>,
+        body: F,
+    ) -> impl Future<Output = Result<V, E>>
+    where
+        F: Future<Output = Result<V, E>>,
+        F: Send + 'static, // or set `background = false`
+        E: Send + 'static, // or set `background = false`
+    {
+        call.run_in_background(errors, Box::pin(body))
+    }
+}

@@ -1,0 +1,20 @@
+//! What only the attribute's output needs: probes that read a function's types, and traits that
+//! turn a missing bound into an error that names the fix.
+//!
+//! A probe is a type with a method for the special case, which dereferences to a type with a
+//! method of the same name for every other case. Method lookup takes the first whose `impl`
+//! applies, so it sees through aliases.
+
+pub(crate) mod attribute;
+mod background;
+mod codecs;
+mod errors;
+mod key_parts;
+mod negative;
+mod returns;
+mod shape;
+
+pub use background::{Owned, SendFuture, owned, owned_option, send_future};
+pub use key_parts::{key_part, receiver_part, serde_only_part};
+pub use returns::Returns;
+pub use shape::{attempt, never};
