@@ -17,26 +17,44 @@ use crate::refusal::MAX_DEPTH;
 /// Items of collections that may take no bytes, as `()` does in bincode.
 const EMPTY_ITEMS: usize = 1 << 16;
 
+/// Counting levels is not enough: in a debug build, one level of a struct with thirty fields takes
+/// over 30 KiB. This leaves the caller a good part of a 2 MiB stack.
+const MAX_STACK: usize = 1280 << 10;
+
 /// Deserializes a `T` from a deserializer over `input_len` bytes.
 pub(super) fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
     deserializer: D,
     input_len: usize,
 ) -> Result<T, D::Error> {
-    let items = &Cell::new(input_len + EMPTY_ITEMS);
+    let whole = &Whole {
+        items: Cell::new(input_len + EMPTY_ITEMS),
+        stack_start: stack_position(),
+    };
     T::deserialize(
         Budget {
             levels: MAX_DEPTH,
-            items,
+            whole,
         }
         .wrap(deserializer),
     )
 }
 
-/// What is left: levels below this point, and items in the whole value.
+/// What is left: levels below this point, and items and stack for the whole value.
 #[derive(Clone, Copy)]
 struct Budget<'a> {
     levels: usize,
-    items: &'a Cell<usize>,
+    whole: &'a Whole,
+}
+
+struct Whole {
+    items: Cell<usize>,
+    stack_start: usize,
+}
+
+#[inline]
+fn stack_position() -> usize {
+    let local = 0_u8;
+    (&raw const local).addr()
 }
 
 impl<'a> Budget<'a> {
@@ -59,20 +77,21 @@ impl<'a> Budget<'a> {
 
     #[inline]
     fn descend<E: Error>(self) -> Result<Self, E> {
+        let stack = self.whole.stack_start.abs_diff(stack_position());
         match self.levels.checked_sub(1) {
-            Some(levels) => Ok(Self { levels, ..self }),
-            None => Err(E::custom("nested too deeply")),
+            Some(levels) if stack <= MAX_STACK => Ok(Self { levels, ..self }),
+            _ => Err(E::custom("nested too deeply")),
         }
     }
 
     /// Enters a collection that announces `len` items.
     #[inline]
     fn open<E: Error>(self, len: Option<usize>, length: Length) -> Result<Self, E> {
-        let Some(left) = self.items.get().checked_sub(len.unwrap_or(0)) else {
+        let Some(left) = self.whole.items.get().checked_sub(len.unwrap_or(0)) else {
             return Err(E::custom("more items than the input can hold"));
         };
         if let Length::FromInput = length {
-            self.items.set(left);
+            self.whole.items.set(left);
         }
         self.descend()
     }

@@ -1,0 +1,115 @@
+//! Decoding never panics, overflows the stack, hangs or exhausts memory, whatever the bytes.
+//!
+//! ```sh
+//! cargo fuzz run --sanitizer none decode -- -max_total_time=600 -timeout=5 -malloc_limit_mb=64
+//! ```
+//!
+//! The first byte picks a type and a codec. The rest is decoded as it is, and again as the body of
+//! an envelope with a valid checksum. The fuzzer's panic hook aborts, so a panic that `decode` would
+//! catch is still a finding.
+
+#![no_main]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the library's modules are included whole, and only decoding is used"
+)]
+
+#[path = "../../stampede-runtime/src/canonical/mod.rs"]
+mod canonical;
+#[path = "../../stampede-runtime/src/refusal.rs"]
+mod refusal;
+#[path = "../../stampede-runtime/src/value/mod.rs"]
+mod value;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use value::{Codec, Unreadable};
+use xxhash_rust::xxh3::xxh3_64;
+
+#[derive(Serialize, Deserialize)]
+enum Expression {
+    Nothing,
+    Number(i128),
+    Negate(Box<Expression>),
+    Add(Box<Expression>, Box<Expression>),
+    Call {
+        name: String,
+        arguments: Vec<Expression>,
+    },
+}
+
+/// Recurses in MessagePack without consuming a byte.
+#[derive(Serialize, Deserialize)]
+struct Chain(Option<Box<Chain>>);
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    bytes: Vec<u8>,
+    /// Takes no bytes in bincode, however long.
+    units: Vec<()>,
+    set: HashSet<char>,
+    scalars: (bool, f32, f64, u128, [i16; 2]),
+    foreign: Option<(IpAddr, Duration, SystemTime)>,
+    children: HashMap<String, Record>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Untagged {
+    Number(u64),
+    Text(String),
+    List(Vec<Untagged>),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "t")]
+enum Tagged {
+    A,
+    B { c: Option<Box<Tagged>> },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Flattened {
+    a: Option<Box<Flattened>>,
+    #[serde(flatten)]
+    rest: BTreeMap<String, Untagged>,
+}
+
+fn decode<V: Serialize + DeserializeOwned>(bincode: bool, bytes: &[u8]) {
+    let (codec, format) = if bincode {
+        (Codec::<V>::bincode_serde_only(), 2)
+    } else {
+        (Codec::<V>::message_pack_serde_only(), 1)
+    };
+    drop(codec.decode(bytes));
+
+    let Some((&somes, body)) = bytes.split_first() else {
+        return;
+    };
+    let checked = [&[format, somes][..], &[0; 16], body].concat();
+    let sealed = [&[1][..], &xxh3_64(&checked).to_le_bytes(), &checked].concat();
+    // Anything else means that the body never reached the decoder, or passed with a wrong digest.
+    assert_eq!(codec.decode(&sealed).err(), Some(Unreadable::OtherType));
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((&choice, bytes)) = input.split_first() else {
+        return;
+    };
+    let decode = match choice >> 1 & 7 {
+        0 => decode::<serde_json::Value>,
+        1 => decode::<Expression>,
+        2 => decode::<Chain>,
+        3 => decode::<Record>,
+        4 => decode::<Untagged>,
+        5 => decode::<Tagged>,
+        6 => decode::<Flattened>,
+        _ => decode::<Option<Option<Vec<Option<String>>>>>,
+    };
+    decode(choice & 1 == 1, bytes);
+});
