@@ -29,6 +29,8 @@ pub enum Refusal {
     KeyTooLarge,
     /// The value weighs, or encodes to, more than 32 MiB.
     ValueTooLarge,
+    /// The value weighs more than the cache's whole `memory_limit`.
+    OverMemoryLimit,
     /// An argument or the value is nested more than 192 levels deep.
     TooDeep,
     /// The `Serialize` impl of an argument or of the value returned an error.
@@ -55,6 +57,7 @@ impl fmt::Display for Refusal {
                 "the value is larger than {} MiB; cache it in smaller parts",
                 MAX_VALUE >> 20
             ),
+            Self::OverMemoryLimit => f.write_str("it weighs more than the cache's `memory_limit`"),
             Self::TooDeep => write!(
                 f,
                 "an argument or the value is nested more than {MAX_DEPTH} levels deep; use a \

@@ -1,0 +1,135 @@
+//! Loads that run in a task of their own, on the caller's runtime.
+//!
+//! Such a load outlives its callers, but not without end: once its own caller has left, it is
+//! dropped when two later loads of the key have started, or when it could no longer be stored.
+
+use std::pin::Pin;
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tracing::Span;
+
+use super::lead::Led;
+use super::load::Load;
+use super::{Context, Value};
+use crate::flight::{Seat, Turn};
+use crate::gate::Entered;
+use crate::instance::Outcome;
+use crate::memory::Held;
+use crate::stats::Served;
+use crate::{Errors, driver};
+
+type Body<V, E> = Pin<Box<dyn Future<Output = Result<V, E>> + Send>>;
+
+impl<V: Value> Context<V> {
+    pub(super) async fn load_in_task<E: Send + 'static>(
+        self: Box<Self>,
+        load: Load<V>,
+        errors: Errors<E>,
+        body: Body<V, E>,
+    ) -> Result<V, E> {
+        self.count(Served::LOADED);
+        let Some(seat) = load.stake.as_ref().map(|stake| stake.turn.seat().clone()) else {
+            // Nothing would be kept, so there is no reason to outlive the caller.
+            return self.load(load, errors, body, self.span(false, false)).await;
+        };
+        let span = self.span(false, true);
+        let (arrived, settings) = (self.arrived, &self.core().settings);
+        let (clock, patience) = (settings.clock.clone(), settings.patience);
+        let (_present, left) = oneshot::channel::<()>();
+        let task =
+            spawn(async move { self.load_while_wanted(load, errors, body, span, left).await });
+
+        let own = async {
+            match task.await {
+                Ok(Some(result)) => return result,
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                _ => {}
+            }
+            // The runtime is shutting down, and will most likely drop this caller too.
+            clock.sleep(patience).await;
+            panic!("the runtime that ran this call's load has shut down");
+        };
+        // If the load hangs, a later one's value serves this caller as it does the other waiters.
+        let later = async {
+            seat.until(|progress| progress.finished).await;
+            match seat.outcome() {
+                Some(Outcome::Value {
+                    value, good_for, ..
+                }) if arrived <= *good_for => value.clone(),
+                _ => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            result = own => result,
+            value = later => Ok(value),
+        }
+    }
+
+    /// Starts the refresh, unless the cache is running as many as it may.
+    pub(super) fn refresh_in_task<E: Send + 'static>(
+        mut self: Box<Self>,
+        turn: Turn<Outcome<V>>,
+        old: Held<V>,
+        errors: Errors<E>,
+        body: Body<V, E>,
+    ) {
+        let Ok(slot) = self.core().refresh_slots.clone().try_acquire_owned() else {
+            return;
+        };
+        let span = self.span(true, true);
+        // The caller does not wait for this body, so it cannot lend it a permit.
+        self.entered = Entered::default();
+        self.in_refresh_task = true;
+        spawn(async move {
+            let _slot = slot;
+            if let Led::Load(load) = self.lead_refresh(turn, &old).await {
+                drop(old);
+                self.load_while_wanted(load, errors, body, span, async {})
+                    .await;
+            }
+        });
+    }
+
+    async fn load_while_wanted<E>(
+        &self,
+        load: Load<V>,
+        errors: Errors<E>,
+        body: Body<V, E>,
+        span: Span,
+        caller_left: impl Future,
+    ) -> Option<Result<V, E>> {
+        let seat = load.stake.as_ref()?.turn.seat().clone();
+        let unwanted = async {
+            tokio::join!(self.superseded(&seat), async { drop(caller_left.await) });
+        };
+        tokio::select! {
+            biased;
+            result = self.load(load, errors, body, span) => Some(result),
+            () = unwanted => None,
+        }
+    }
+
+    async fn superseded(&self, seat: &Seat<Outcome<V>>) {
+        let (settings, takeovers) = (&self.core().settings, seat.progress().takeovers);
+        let outdone = async {
+            settings.clock.sleep(settings.patience).await;
+            seat.until(|progress| progress.finished || progress.takeovers >= takeovers + 2)
+                .await;
+        };
+        tokio::select! {
+            () = outdone => {}
+            () = settings.clock.sleep(settings.longest_load()) => {}
+        }
+    }
+}
+
+/// Under an executor other than tokio, the task runs on the library's own runtime.
+fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    Handle::try_current()
+        .as_ref()
+        .unwrap_or_else(|_| driver::handle())
+        .spawn(task)
+}

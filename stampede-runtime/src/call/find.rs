@@ -1,0 +1,180 @@
+//! From a miss to either an answer or the duty to load: the caller's time in the key's flight.
+
+use std::sync::Arc;
+
+use tracing::Instrument;
+
+use super::lead::Led;
+use super::load::Load;
+use super::{Context, Mode, Value};
+use crate::clock::Time;
+use crate::failure::Failure;
+use crate::flight::{Flights, Seat, Turn, Waited};
+use crate::instance::Outcome;
+use crate::life::Verdict;
+use crate::memory::Held;
+use crate::stats::{Count, Sample, Served};
+
+pub(super) enum Found<V> {
+    Value(V),
+    /// The load that this caller waited for failed, with an error that it shares.
+    Failure(Failure),
+    /// There is no value, and this caller is to load one.
+    Load(Load<V>),
+    /// There is a value to serve, and this caller is to refresh it.
+    Due(Held<V>, Turn<Outcome<V>>),
+}
+
+impl<V: Value> Context<V> {
+    pub(super) async fn find(&self, due: Option<&Held<V>>) -> Found<V> {
+        if let Some(refusal) = self.refusal {
+            self.instance.family.warn(refusal, "the call is not cached");
+        }
+        if self.refusal.is_some() || self.mode == Mode::Bypass {
+            return Found::Load(Load::uncached(self.enter_gate().await));
+        }
+        if let Some(old) = due {
+            return self.volunteer(old.clone());
+        }
+        if let Some(remote) = &self.core().remote {
+            remote.first_attempt().await;
+        }
+
+        let patience = self.core().settings.patience;
+        let mut now = self.arrived;
+        loop {
+            let anew = self.mode == Mode::Refresh;
+            let seat = self
+                .instance
+                .flights
+                .join(&self.key, anew, now, || self.stamp());
+            let turn = match seat.try_lead(now, patience) {
+                Ok(turn) => turn,
+                Err(seat) => match self.wait(seat).await {
+                    Waited::Outcome(Outcome::Value {
+                        value,
+                        good_for,
+                        served,
+                    }) if self.arrived <= good_for => {
+                        self.note_wait();
+                        return Found::Value(self.serve(value, served));
+                    }
+                    Waited::Outcome(Outcome::Failure(failure)) => {
+                        self.note_wait();
+                        self.count(Served::SHARED);
+                        return Found::Failure(failure);
+                    }
+                    Waited::Turn(turn) if turn.seat().stamp().is_intact() => turn,
+                    // This flight has nothing for us, and the next one will begin after we came.
+                    Waited::Turn(_) | Waited::Outcome(Outcome::Value { .. }) => {
+                        now = self.now();
+                        continue;
+                    }
+                },
+            };
+            match self.lead(turn).await {
+                Led::Load(load) => return Found::Load(load),
+                Led::Value(held, served) => {
+                    return match held.life.verdict(self.now(), fastrand::f64) {
+                        Verdict::Refresh if served.tier == Count::RedisHit => self.volunteer(held),
+                        _ => Found::Value(self.serve(held.value, served)),
+                    };
+                }
+                Led::Declined => now = self.now(),
+            }
+        }
+    }
+
+    /// Counts the call, and passes its value through.
+    pub(super) fn serve(&self, value: V, served: Served) -> V {
+        self.count(served);
+        value
+    }
+
+    /// Serves the value that was due for a refresh.
+    pub(super) fn serve_due(&self, old: Held<V>) -> V {
+        let tier = if old.confirmed <= self.arrived {
+            Count::MemoryHit
+        } else {
+            Count::RedisHit
+        };
+        self.serve(old.value, Served::from(tier, &old.life, self.now()))
+    }
+
+    pub(super) fn count(&self, served: Served) {
+        let family = &self.instance.family;
+        family.tally.add_call(served);
+        self.sample(1, u32::from(served.is_hit()), None);
+    }
+
+    pub(super) fn sample(&self, calls: u32, hits: u32, load_time: Option<std::time::Duration>) {
+        if self.refusal.is_none() {
+            let (family, address, label) =
+                (&self.instance.family, self.address, self.label.as_ref());
+            self.core().sketches.record(Sample {
+                family,
+                address,
+                label,
+                calls,
+                hits,
+                load_time,
+            });
+        }
+    }
+
+    pub(super) fn note_wait(&self) {
+        self.instance
+            .family
+            .tally
+            .note_wait(self.now().since(self.arrived));
+    }
+
+    pub(super) fn wait_span(&self) -> tracing::Span {
+        let function = &*self.instance.family.name;
+        tracing::debug_span!(target: "stampede", "wait", function, key = %self.address)
+    }
+
+    /// The `good_for` of an outcome that was confirmed at this time. Where copies are kept, a
+    /// result is as good as a copy, and suits every caller in its flight.
+    pub(super) fn good_for(&self, confirmed: Time) -> Time {
+        if self.keeps_copies() {
+            Time::MAX
+        } else {
+            confirmed
+        }
+    }
+
+    /// Takes on the refresh of `old`, unless one is running.
+    fn volunteer(&self, old: Held<V>) -> Found<V> {
+        let now = self.now();
+        let seat = self
+            .refresh_flights()
+            .join(&self.key, false, now, || self.stamp());
+        match seat.try_lead(now, self.core().settings.patience) {
+            Ok(turn) => Found::Due(old, turn),
+            Err(_running) => Found::Value(self.serve_due(old)),
+        }
+    }
+
+    fn refresh_flights(&self) -> &Arc<Flights<Outcome<V>>> {
+        if self.keeps_copies() {
+            &self.instance.flights
+        } else {
+            &self.instance.side_flights
+        }
+    }
+
+    async fn wait(&self, seat: Seat<Outcome<V>>) -> Waited<Outcome<V>> {
+        // The leader may be queued for the very permit that this caller's outer body holds.
+        if self
+            .gate()
+            .is_some_and(|gate| gate.is_entered(&self.entered))
+        {
+            seat.lend();
+        }
+        let settings = &self.core().settings;
+        seat.wait(&settings.clock, settings.patience)
+            .instrument(self.wait_span())
+            .await
+    }
+}

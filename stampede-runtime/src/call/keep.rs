@@ -1,0 +1,139 @@
+//! Which values are kept, and a call's dealings with its copy in memory.
+
+use std::time::Duration;
+
+use super::{Context, Value};
+use crate::clock::Time;
+use crate::digest::Token;
+use crate::fence::Stamp;
+use crate::identity::Tier;
+use crate::life::Life;
+use crate::memory::{Held, Item, Order};
+use crate::refusal::Refusal;
+use crate::remote::Settlement;
+
+/// What the rules and the limits make of a loaded value.
+pub(super) enum Fate {
+    /// Kept for this life, at this weight.
+    Keep(Life, usize),
+    /// Not kept, and no reason to drop the last one.
+    Skip,
+    /// Not kept, and the last one is out of date.
+    Discard,
+}
+
+impl<V: Value> Context<V> {
+    pub(super) fn fate(&self, value: &V, loaded: Time, delta: Duration) -> Fate {
+        if !self.rules.admits(value) {
+            return Fate::Skip;
+        }
+        let life = self.rules.life(value, loaded, delta, fastrand::f64());
+        match self.weigh(value) {
+            Ok(weight) if life.kept > loaded => Fate::Keep(life, weight),
+            Ok(_) => Fate::Discard,
+            Err(refusal) => {
+                self.instance
+                    .family
+                    .warn(refusal, "the value is not cached");
+                Fate::Discard
+            }
+        }
+    }
+
+    /// What to tell Redis about a value with this fate.
+    pub(super) fn settlement(&self, value: &V, fate: &Fate) -> Settlement {
+        match (fate, self.instance.codec) {
+            (&Fate::Keep(life, _), Some(codec)) => match codec.encode(value) {
+                Ok(payload) => Settlement::Store { payload, life },
+                Err(refusal) => {
+                    self.instance
+                        .family
+                        .warn(refusal, "the value stays out of Redis");
+                    Settlement::Discard
+                }
+            },
+            (Fate::Skip, _) => Settlement::Skip,
+            _ => Settlement::Discard,
+        }
+    }
+
+    /// Carries out a value's fate in memory.
+    pub(super) fn keep(
+        &self,
+        value: &V,
+        fate: &Fate,
+        id: Option<Token>,
+        confirmed: Time,
+        stamp: &Stamp,
+        order: Order,
+    ) {
+        match *fate {
+            _ if !self.keeps_copies() => {}
+            Fate::Keep(life, weight) => self.copy(
+                Held {
+                    value: value.clone(),
+                    life,
+                    id,
+                    confirmed,
+                },
+                weight,
+                stamp,
+                order,
+            ),
+            Fate::Skip => self.back_off(),
+            Fate::Discard => self
+                .core()
+                .memory
+                .remove(&self.instance.shelf, &self.key, order),
+        }
+    }
+
+    /// Notes that a load brought nothing to replace the copy with.
+    pub(super) fn back_off(&self) {
+        self.instance
+            .shelf
+            .read(&self.key, |item| item.status.note_failure(self.now()));
+    }
+
+    pub(super) fn keeps_copies(&self) -> bool {
+        self.instance.tier != Tier::Redis || self.sharing().is_none()
+    }
+
+    /// The copy in memory, if it may still be served in some case.
+    pub(super) fn recall(&self) -> Option<Held<V>> {
+        let held = self.instance.shelf.read(&self.key, |item| {
+            let life = item.status.life()?;
+            self.may_fall_back_on(life.kept, item.status.confirmed)
+                .then(|| item.to_held(life))
+        });
+        held.flatten()
+    }
+
+    pub(super) fn may_fall_back_on(&self, kept: Time, confirmed: Time) -> bool {
+        self.now() < kept.min(self.core().trusted_until(confirmed, self.address))
+    }
+
+    /// Puts a copy in memory, unless its stamp or its order forbids.
+    pub(super) fn copy(&self, held: Held<V>, weight: usize, stamp: &Stamp, order: Order) {
+        let item = Item::new(held, stamp.clone(), order, weight, self.label.clone());
+        if !self
+            .core()
+            .memory
+            .put(&self.instance.shelf, &self.key, item)
+        {
+            self.instance
+                .family
+                .warn(Refusal::OverMemoryLimit, "the value is not kept in memory");
+        }
+    }
+
+    pub(super) fn weigh(&self, value: &V) -> Result<usize, Refusal> {
+        /// What a value counts, beside its own size, when nothing can look inside it.
+        const OPAQUE: usize = 256;
+        match (&self.rules.weight, &self.instance.codec) {
+            (Some(weight), _) => Ok(weight(value)),
+            (None, Some(codec)) => codec.weigh(value),
+            (None, None) => Ok(OPAQUE),
+        }
+    }
+}

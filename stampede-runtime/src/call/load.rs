@@ -1,0 +1,252 @@
+//! Running a body, and what becomes of its result.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use tracing::{Instrument, Span};
+
+use super::{Context, Mode, Value};
+use crate::clock::Time;
+use crate::failure::{Failure, Timeout};
+use crate::fence::Change;
+use crate::flight::Turn;
+use crate::gate::Permit;
+use crate::instance::Outcome;
+use crate::memory::Held;
+use crate::remote::{Lock, Reach, Settled};
+use crate::stats::{Count, Served};
+use crate::{Error, ErrorKind, Errors};
+
+/// The right to run a body. Dropping it frees the permit, the lock and the turn.
+pub(super) struct Load<V> {
+    permit: Permit,
+    /// `None` for a call that is not cached.
+    pub stake: Option<Box<Stake<V>>>,
+}
+
+/// What rides on a load.
+pub(super) struct Stake<V> {
+    // Before the turn, so that it is released before the next leader asks for it.
+    pub lock: Option<Lock>,
+    pub turn: Turn<Outcome<V>>,
+    /// The value to serve if the load fails.
+    pub old: Option<Held<V>>,
+    pub refresh: bool,
+}
+
+impl<V> Load<V> {
+    pub fn new(permit: Permit, stake: Stake<V>) -> Self {
+        Self {
+            permit,
+            stake: Some(Box::new(stake)),
+        }
+    }
+
+    pub fn uncached(permit: Permit) -> Self {
+        Self {
+            permit,
+            stake: None,
+        }
+    }
+
+    pub fn is_refresh(&self) -> bool {
+        self.stake.as_ref().is_some_and(|stake| stake.refresh)
+    }
+}
+
+impl<V: Value> Context<V> {
+    /// The span of a load. One in a task of its own is linked to the caller's, not nested in it.
+    pub(super) fn span(&self, refresh: bool, own_task: bool) -> Span {
+        let (function, key) = (
+            &*self.instance.family.name,
+            tracing::field::display(self.address),
+        );
+        let span = match (refresh, own_task) {
+            (false, false) => tracing::info_span!(target: "stampede", "load", function, key),
+            (true, false) => tracing::info_span!(target: "stampede", "refresh", function, key),
+            (false, true) => {
+                tracing::info_span!(target: "stampede", parent: None, "load", function, key)
+            }
+            (true, true) => {
+                tracing::info_span!(target: "stampede", parent: None, "refresh", function, key)
+            }
+        };
+        if own_task {
+            span.follows_from(Span::current());
+        }
+        span
+    }
+
+    pub(super) async fn load<E, F>(
+        &self,
+        load: Load<V>,
+        errors: Errors<E>,
+        body: Pin<Box<F>>,
+        span: Span,
+    ) -> Result<V, E>
+    where
+        F: Future<Output = Result<V, E>> + ?Sized,
+    {
+        let began = self.begin(&load);
+        let Load { permit, stake } = load;
+        let watch = PanicWatch(self);
+        let body = self.entered.clone().and(self.gate()).scope(body);
+        let value = match self
+            .within(errors.timeout.as_ref(), body)
+            .instrument(span)
+            .await
+        {
+            Ok(value) => value,
+            Err(error) => return self.fail(stake, began, || errors.pack(&error)).ok_or(error),
+        };
+        drop((watch, permit));
+        self.succeed(stake, began, &value).await;
+        Ok(value)
+    }
+
+    async fn within<E>(
+        &self,
+        timeout: Option<&Timeout<E>>,
+        body: impl Future<Output = Result<V, E>>,
+    ) -> Result<V, E> {
+        let Some(&Timeout { limit, error }) = timeout else {
+            return body.await;
+        };
+        tokio::select! {
+            biased;
+            result = body => result,
+            () = self.core().settings.clock.sleep(limit) => {
+                let message = format_args!("`{}` timed out after {limit:?}", self.instance.family.name);
+                Err(error(Error::new(ErrorKind::Timeout, message)))
+            }
+        }
+    }
+
+    fn begin(&self, load: &Load<V>) -> Time {
+        let (now, tally) = (self.now(), &self.instance.family.tally);
+        tally.add(Count::Load);
+        if load.is_refresh() {
+            tally.add(Count::Refresh);
+        }
+        if let Some(stake) = &load.stake {
+            stake.turn.note_progress(now);
+        }
+        now
+    }
+
+    async fn succeed(&self, stake: Option<Box<Stake<V>>>, began: Time, value: &V) {
+        let loaded = self.now();
+        // XFetch would never refresh a value whose load took no time.
+        let delta = loaded.since(began).max(Duration::from_micros(1));
+        self.instance.family.tally.note_load(delta);
+        self.sample(0, 0, Some(delta));
+        let Some(stake) = stake else { return };
+        let Stake { turn, lock, .. } = *stake;
+
+        let fate = self.fate(value, loaded, delta);
+        let replacing = self.mode == Mode::Refresh;
+        let settled = match lock {
+            Some(lock) => {
+                let reach = if replacing {
+                    Reach::Copies
+                } else {
+                    Reach::Waiters
+                };
+                lock.settle(self.settlement(value, &fate), reach).await
+            }
+            None => Settled::Unavailable,
+        };
+        let (confirmed, good_for) = match settled {
+            Settled::Accepted { at, .. } | Settled::Fenced { claimed: at } => {
+                (at, self.good_for(at))
+            }
+            Settled::Unavailable => (began, Time::MAX),
+        };
+        match settled {
+            Settled::Fenced { .. } => {}
+            // A read that began meanwhile may hold the old value. The next one gets the new.
+            Settled::Accepted { id: Some(_), .. } if replacing => {
+                self.core().fences.invalidate(self.address)
+            }
+            Settled::Accepted { id, .. } => self.keep(
+                value,
+                &fate,
+                id,
+                confirmed,
+                turn.seat().stamp(),
+                turn.order(),
+            ),
+            Settled::Unavailable => {
+                self.keep(
+                    value,
+                    &fate,
+                    None,
+                    confirmed,
+                    turn.seat().stamp(),
+                    turn.order(),
+                );
+                if replacing && let Some((remote, _)) = self.sharing() {
+                    remote.owe(self.order(Change::Invalidate));
+                }
+            }
+        }
+        turn.finish(|| Outcome::Value {
+            value: value.clone(),
+            good_for,
+            served: Served::SHARED,
+        });
+    }
+
+    /// Returns the old value if that is to be served in place of the error.
+    fn fail(
+        &self,
+        stake: Option<Box<Stake<V>>>,
+        began: Time,
+        pack: impl FnOnce() -> Option<Failure>,
+    ) -> Option<V> {
+        let now = self.now();
+        self.instance.family.tally.note_load(now.since(began));
+        self.note_failure();
+        let Stake {
+            turn, lock, old, ..
+        } = *stake?;
+        let claimed = lock.map_or(Time::MAX, Lock::fail);
+
+        let valid = turn.seat().stamp().is_intact();
+        if let Some(old) =
+            old.filter(|old| valid && self.may_fall_back_on(old.life.kept, old.confirmed))
+        {
+            let served = Served::from(Count::Shared, &old.life, now);
+            if served.stale && !self.in_refresh_task {
+                self.instance.family.tally.add(Count::Stale);
+            }
+            turn.finish(|| Outcome::Value {
+                value: old.value.clone(),
+                good_for: self.good_for(claimed),
+                served,
+            });
+            return Some(old.value);
+        }
+        match pack() {
+            Some(failure) => turn.finish(|| Outcome::Failure(failure)),
+            None => turn.fail(),
+        }
+        None
+    }
+
+    fn note_failure(&self) {
+        self.instance.family.tally.add(Count::Error);
+        self.back_off();
+    }
+}
+
+/// Makes a body that panics count as a failure, so that its refreshes back off too.
+struct PanicWatch<'a, V: Value>(&'a Context<V>);
+
+impl<V: Value> Drop for PanicWatch<'_, V> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.note_failure();
+        }
+    }
+}

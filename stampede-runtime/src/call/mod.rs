@@ -1,0 +1,147 @@
+//! The path of a call.
+//!
+//! ```text
+//! key -> memory -> flight -> Redis (value, or lock, or wait) -> gate -> body
+//!        `hit`     `find`    `shared`                           `lead`  `load`
+//! ```
+
+mod background;
+mod direct;
+mod find;
+mod hit;
+mod keep;
+mod lead;
+mod load;
+mod shared;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use self::find::Found;
+pub(crate) use self::hit::lookup_in;
+pub use self::hit::{Miss, Mode, lookup};
+use self::lead::Led;
+use crate::cache::Core;
+use crate::clock::Time;
+use crate::digest::Digest;
+use crate::fence::{Change, Stamp};
+use crate::gate::Entered;
+use crate::instance::Instance;
+use crate::memory::{Held, KeyBytes};
+use crate::refusal::Refusal;
+use crate::remote::Order;
+use crate::stats::Served;
+use crate::{Cache, Errors, Rules};
+
+/// What the engine needs of a value.
+pub trait Value: Clone + Send + Sync + 'static {}
+
+impl<V: Clone + Send + Sync + 'static> Value for V {}
+
+/// A call that memory could not simply answer.
+pub struct Call<V>(Box<Context<V>>);
+
+/// All that the stages of a call need to know about it.
+struct Context<V> {
+    cache: Cache,
+    instance: Arc<Instance<V>>,
+    rules: Rules<V>,
+    mode: Mode,
+    /// Why there is no key, if there is none. The fields from `key` on are then blank.
+    refusal: Option<Refusal>,
+    key: KeyBytes,
+    address: Digest,
+    variant: Digest,
+    /// The scopes that the address is in: the cache's, the function's, and its tags'.
+    scopes: SmallVec<[Digest; 3]>,
+    label: Option<Arc<str>>,
+    /// A value from memory that this call is to serve and refresh.
+    due: Option<Box<Held<V>>>,
+    entered: Entered,
+    arrived: Time,
+    /// The caller has its answer, and only the refresh is left.
+    in_refresh_task: bool,
+}
+
+impl<V: Value> Call<V> {
+    /// Answers the call. If it falls to this caller to load, `body` runs in the caller's task.
+    ///
+    /// Cancel safe: another caller takes over the load.
+    // No `E` is held across an `await`, so that an error that is not `Send` leaves the future `Send`.
+    pub async fn run<E, F>(mut self, errors: Errors<E>, body: Pin<Box<F>>) -> Result<V, E>
+    where
+        F: Future<Output = Result<V, E>> + ?Sized,
+    {
+        let due = self.0.due.take();
+        let call = &*self.0;
+        let load = loop {
+            match call.find(due.as_deref()).await {
+                Found::Value(value) => return Ok(value),
+                Found::Failure(failure) => {
+                    if let Some(error) = errors.unpack(&failure) {
+                        return Err(error);
+                    }
+                }
+                Found::Load(load) => break load,
+                Found::Due(old, turn) => match call.lead_refresh(turn, &old).await {
+                    Led::Load(load) => break load,
+                    Led::Value(newer, served) => return Ok(call.serve(newer.value, served)),
+                    Led::Declined => return Ok(call.serve_due(old)),
+                },
+            }
+        };
+        call.count(Served::LOADED);
+        let span = call.span(load.is_refresh(), false);
+        call.load(load, errors, body, span).await
+    }
+
+    /// Answers the call. If it falls to this caller to load, `body` runs in a task of its own,
+    /// which outlives the caller, and the caller waits for it only if it has no value to return.
+    pub async fn run_in_background<E: Send + 'static>(
+        mut self,
+        errors: Errors<E>,
+        body: Pin<Box<dyn Future<Output = Result<V, E>> + Send>>,
+    ) -> Result<V, E> {
+        let due = self.0.due.take();
+        loop {
+            match self.0.find(due.as_deref()).await {
+                Found::Value(value) => return Ok(value),
+                Found::Failure(failure) => {
+                    if let Some(error) = errors.unpack(&failure) {
+                        return Err(error);
+                    }
+                }
+                Found::Load(load) => return self.0.load_in_task(load, errors, body).await,
+                Found::Due(old, turn) => {
+                    let value = self.0.serve_due(old.clone());
+                    self.0.refresh_in_task(turn, old, errors, body);
+                    return Ok(value);
+                }
+            }
+        }
+    }
+}
+
+impl<V> Context<V> {
+    fn core(&self) -> &Core {
+        &self.cache.0
+    }
+
+    fn now(&self) -> Time {
+        self.core().now()
+    }
+
+    fn order(&self, change: Change) -> Order {
+        Order {
+            change,
+            scope: self.address,
+            function: Some(self.instance.family.name.clone()),
+        }
+    }
+
+    fn stamp(&self) -> Stamp {
+        self.core().fences.stamp(self.address, &self.scopes)
+    }
+}

@@ -1,0 +1,64 @@
+//! Digests and tokens: how things are named outside the process without giving them away.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+
+/// The first 128 bits of a BLAKE3 hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Digest(pub [u8; 16]);
+
+impl Digest {
+    /// Digests a list. Each part is preceded by its length, so two lists never run together.
+    pub fn of(parts: &[&[u8]]) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        for part in parts {
+            hasher
+                .update(&(part.len() as u32).to_le_bytes())
+                .update(part);
+        }
+        Self(std::array::from_fn({
+            let hash = hasher.finalize();
+            move |index| hash.as_bytes()[index]
+        }))
+    }
+
+    /// Reads what `Display` wrote.
+    pub fn parse(hex: &str) -> Option<Self> {
+        u128::from_str_radix(hex, 16)
+            .ok()
+            .map(|number| Self(number.to_be_bytes()))
+    }
+
+    /// 64 of the bits, for a table that needs a hash.
+    pub fn short(self) -> u64 {
+        u128::from_le_bytes(self.0) as u64
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+/// 64 bits that no other process will pick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Token(u64);
+
+impl Token {
+    /// Seeded by the system, so a program that seeds its own generators cannot repeat a token.
+    pub fn random() -> Self {
+        Self(RandomState::new().hash_one(()))
+    }
+
+    /// Reads what `Display` wrote.
+    pub fn parse(hex: &str) -> Option<Self> {
+        u64::from_str_radix(hex, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}

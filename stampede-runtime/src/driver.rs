@@ -1,0 +1,24 @@
+//! The runtime that owns every cache's connections, timers and upkeep.
+//!
+//! It has one thread, started on first use. Because none of that lives on a caller's runtime, a
+//! cache outlives any of them, and a caller's busy runtime cannot delay a lock's renewal.
+
+use std::sync::LazyLock;
+use std::thread;
+
+use tokio::runtime::{Builder, Handle};
+
+static DRIVER: LazyLock<Handle> = LazyLock::new(|| {
+    let runtime = Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.expect("the system refused stampede a runtime");
+    let handle = runtime.handle().clone();
+    thread::Builder::new()
+        .name("stampede".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))
+        .expect("the system refused stampede a thread");
+    handle
+});
+
+pub(crate) fn handle() -> &'static Handle {
+    &DRIVER
+}

@@ -1,0 +1,103 @@
+//! The copies kept in process, under one limit for all functions.
+//!
+//! Each function has a [`Shelf`] that is read without a lock. Every change to any shelf happens
+//! under the one lock of [`Memory`], which keeps the count of bytes exact.
+
+mod eviction;
+mod item;
+mod shelf;
+
+use std::sync::{Arc, Mutex};
+
+use smallvec::SmallVec;
+
+use self::eviction::{Place, Queues};
+pub(crate) use self::item::{Held, Item, Order, Status};
+use self::shelf::AnyShelf;
+pub(crate) use self::shelf::Shelf;
+use crate::clock::Time;
+use crate::sync::locked;
+
+/// A whole key. A short one is held inline, so that comparing it follows no pointer.
+pub(crate) type KeyBytes = SmallVec<[u8; 24]>;
+
+/// What an item costs beside its own struct: its place in a queue, its fence, its slots in two
+/// hash tables, and the slack of those and of the allocator.
+const BOOKKEEPING: usize = 288;
+
+pub(crate) struct Memory {
+    limit: usize,
+    queues: Mutex<Queues>,
+}
+
+impl Memory {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            queues: Mutex::default(),
+        }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// The bytes and the number of items in use.
+    pub fn usage(&self) -> (usize, usize) {
+        let queues = locked(self.queues.lock());
+        (queues.bytes, queues.items)
+    }
+
+    /// Keeps `item` unless a later load's is there. `false` if it could never fit.
+    pub fn put<V: Send + Sync + 'static>(
+        &self,
+        shelf: &Arc<Shelf<V>>,
+        key: &KeyBytes,
+        mut item: Item<V>,
+    ) -> bool {
+        let spilled = if key.spilled() { 2 * key.len() } else { 0 };
+        let overhead = size_of::<(KeyBytes, Item<V>)>() + BOOKKEEPING + spilled;
+        item.status.weight = item.status.weight.saturating_add(overhead);
+        let Status { weight, order, .. } = item.status;
+        if weight > self.limit {
+            self.remove(shelf, key, order);
+            return false;
+        }
+
+        let mut queues = locked(self.queues.lock());
+        // Checked under the lock, or an invalidated item could replace its own successor.
+        if !item.status.stamp.is_intact() {
+            return true;
+        }
+        match shelf.read(key, |old| {
+            (old.status.outranks(order), item.status.succeed(&old.status))
+        }) {
+            Some((true, _)) => return true,
+            Some((false, replaced)) => queues.bytes -= replaced,
+            None => {
+                item.status.place =
+                    queues.admit(Place::new(shelf.clone(), key.clone(), &item.status));
+            }
+        }
+        queues.bytes += weight;
+        shelf.insert(key.clone(), item);
+        queues.shrink_to(self.limit);
+        true
+    }
+
+    /// Drops the key's item unless a load later than `order` stored it.
+    pub fn remove<V: Send + Sync>(&self, shelf: &Shelf<V>, key: &[u8], order: Order) {
+        let mut queues = locked(self.queues.lock());
+        let freed = shelf.remove_if(key, &mut |status| !status.outranks(order));
+        queues.note_removal(freed);
+    }
+
+    /// Releases the items that are past their life or invalidated, in steps that hold the lock
+    /// briefly. Unless `all`, an invalidated item waits for its next routine look.
+    pub fn sweep(&self, now: Time, all: bool) {
+        let mut cursor = Some(0);
+        while let Some(start) = cursor {
+            cursor = locked(self.queues.lock()).sweep(start, now, all);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The functions that one cache has met.
+
+use std::any::{Any, TypeId};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::digest::Digest;
+use crate::identity::Tier;
+use crate::instance::{Family, Instance};
+use crate::sync::locked;
+use crate::{Error, ErrorKind};
+
+/// The most functions that closures can declare on one cache. None is ever forgotten.
+const MAX_DECLARED: usize = 10_000;
+
+/// An `Arc<Instance<V>>` for some `V`.
+type Erased = Box<dyn Any + Send + Sync>;
+
+/// What tells one function of the closure API from another: name, version, tier and value.
+pub(crate) type Declaration = (String, u64, Tier, TypeId);
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    /// The attribute's instances, by their identity's index. Row `n` has `2ⁿ` slots, so the table
+    /// grows without moving, and a hit reads it without a lock.
+    rows: [OnceLock<Box<[OnceLock<Erased>]>>; 32],
+    declared: Mutex<HashMap<Declaration, Erased>>,
+    families: Mutex<BTreeMap<Arc<str>, Arc<Family>>>,
+}
+
+impl Registry {
+    #[inline]
+    pub fn instance<V: Send + Sync + 'static>(
+        &self,
+        index: usize,
+        create: impl FnOnce() -> Instance<V>,
+    ) -> &Arc<Instance<V>> {
+        let row = (index + 1).ilog2() as usize;
+        let slots = self.rows[row].get_or_init(|| (0..1 << row).map(|_| OnceLock::new()).collect());
+        let instance = slots[index + 1 - (1 << row)].get_or_init(|| Box::new(Arc::new(create())));
+        instance
+            .downcast_ref()
+            .expect("an identity has one type of value")
+    }
+
+    pub fn declare<V: Send + Sync + 'static>(
+        &self,
+        declaration: Declaration,
+        create: impl FnOnce() -> Instance<V>,
+    ) -> Result<Arc<Instance<V>>, Error> {
+        let mut declared = locked(self.declared.lock());
+        if declared.len() >= MAX_DECLARED && !declared.contains_key(&declaration) {
+            let message = format!(
+                "a cache holds at most {MAX_DECLARED} functions: put what varies in the key, not in the name"
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        let instance = declared
+            .entry(declaration)
+            .or_insert_with(|| Box::new(Arc::new(create())));
+        Ok(instance
+            .downcast_ref()
+            .cloned()
+            .expect("a declaration has one type of value"))
+    }
+
+    pub fn family(&self, name: &str, scope: Digest) -> Arc<Family> {
+        let mut families = locked(self.families.lock());
+        families
+            .entry(name.into())
+            .or_insert_with(|| Arc::new(Family::new(name, scope)))
+            .clone()
+    }
+
+    /// In the order of their names.
+    pub fn families(&self) -> Vec<Arc<Family>> {
+        locked(self.families.lock()).values().cloned().collect()
+    }
+}

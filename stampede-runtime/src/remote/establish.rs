@@ -1,0 +1,105 @@
+//! From no connection to a session that calls may use.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use redis::aio::PubSub;
+use redis::{Client, RedisResult};
+
+use super::commands::pulse;
+use super::connection::{Connection, subscribe};
+use super::link::Link;
+use super::session::{MAX_REQUESTS, Session, is_answer, within};
+use crate::stats::RedisState;
+use crate::sync::locked;
+
+/// A session, and what it takes to watch over it.
+pub(super) struct Established {
+    pub session: Arc<Session>,
+    pub servers: Vec<Client>,
+    pub subscription: Option<PubSub>,
+    /// The state while nothing is wrong.
+    pub state: RedisState,
+    pub pulse: Option<Vec<u8>>,
+}
+
+/// Connects, subscribes, sends the backlog, and puts the session in service. The error is the cause.
+pub(super) async fn establish(link: &Link) -> Result<Established, String> {
+    let servers = within(link.leeway(), link.topology.servers()).await;
+    let servers = servers.map_err(|error| format!("asking the sentinels: {error}"))?;
+    let connected = within(link.leeway(), async {
+        let connection = link.topology.connect(&servers).await?;
+        let pulse = pulse(&connection, &link.names).await?;
+        Ok((connection, pulse))
+    });
+    let at_server = |error| format!("{}: {error}", servers[0].get_connection_info().addr());
+    let (connection, pulse) = connected.await.map_err(at_server)?;
+
+    let (subscription, state) = match join_channel(link, &servers, &connection).await {
+        Ok(subscription) => (Some(subscription), RedisState::Connected),
+        Err(error) => {
+            // A proxy may deny pub/sub by hanging up, which is no outage if commands still work.
+            if !is_answer(&error) {
+                within(link.leeway(), connection.send(&redis::cmd("PING")))
+                    .await
+                    .map_err(at_server)?;
+            }
+            (None, RedisState::NoPubSub(error.to_string()))
+        }
+    };
+    let heard_at = link.now();
+    let session = Arc::new(Session::new(
+        connection,
+        link.names.clone(),
+        subscription.is_some(),
+        link.settings.redis_timeout,
+    ));
+
+    loop {
+        let (orders, mark) = {
+            // Under this lock, so that a failed order is either seen here or sees the session.
+            let backlog = locked(link.backlog.lock());
+            if backlog.is_empty() {
+                // Whatever was published while we were away is lost.
+                link.fences.invalidate(link.scope);
+                if subscription.is_some() {
+                    link.heard_at.set(heard_at);
+                }
+                link.status
+                    .send_modify(|status| status.session = Some(session.clone()));
+                break;
+            }
+            backlog.pending()
+        };
+        let session = &session;
+        let send = |order| async move { session.carry_out(&order).await };
+        stream::iter(orders)
+            .map(Ok)
+            .try_for_each_concurrent(MAX_REQUESTS, send)
+            .await?;
+        locked(link.backlog.lock()).sent(mark);
+    }
+    Ok(Established {
+        session,
+        servers,
+        subscription,
+        state,
+        pulse,
+    })
+}
+
+/// Subscribes, and makes sure that we may publish too: peers with our login count on that.
+pub(super) async fn join_channel(
+    link: &Link,
+    servers: &[Client],
+    connection: &Connection,
+) -> RedisResult<PubSub> {
+    let channel = &link.names.channel;
+    within(link.leeway(), async {
+        connection
+            .send(redis::cmd("PUBLISH").arg(channel).arg("hello"))
+            .await?;
+        subscribe(servers, channel).await
+    })
+    .await
+}

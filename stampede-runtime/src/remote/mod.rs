@@ -1,0 +1,149 @@
+//! Redis: shared entries, the lock, and invalidations between processes.
+//!
+//! Everything here runs on the library's own runtime, so a caller that is cancelled or slow cannot
+//! leave a write half done, and no fault reaches a caller as anything but "unavailable".
+
+mod backlog;
+mod commands;
+mod connection;
+mod establish;
+mod link;
+mod listeners;
+mod lock;
+mod message;
+mod names;
+mod protocol;
+mod reader;
+mod record;
+mod scripts;
+#[cfg(feature = "sentinel")]
+mod sentinel;
+mod session;
+mod supervisor;
+mod target;
+mod watch;
+
+use std::sync::Arc;
+
+pub(crate) use self::connection::Topology;
+use self::link::Link;
+pub(crate) use self::listeners::Listener;
+pub(crate) use self::lock::Lock;
+pub(crate) use self::protocol::*;
+pub(crate) use self::target::Target;
+use crate::builder::Settings;
+use crate::clock::Time;
+use crate::digest::Digest;
+use crate::fence::Fences;
+use crate::stats::RedisState;
+use crate::{Error, ErrorKind};
+
+/// The cache's end of the link. Dropping it closes the link, once pending writes are done.
+pub(crate) struct Remote(Arc<Link>);
+
+impl Remote {
+    pub fn new(topology: Topology, settings: Settings, scope: Digest, fences: Arc<Fences>) -> Self {
+        Self(Arc::new(Link::new(topology, settings, scope, fences)))
+    }
+
+    /// Every invalidation published before this time has been applied here.
+    pub fn heard_at(&self) -> Time {
+        self.0.heard_at.get()
+    }
+
+    pub fn state(&self) -> RedisState {
+        self.0.status.borrow().state.clone()
+    }
+
+    /// Holds the first calls until Redis is reached or its time is up, so that a process that has
+    /// just started does not load what the fleet already has.
+    pub async fn first_attempt(&self) {
+        self.0.first_attempt().await;
+    }
+
+    pub async fn ready(&self) -> Result<(), Error> {
+        self.0.start();
+        let mut status = self.0.status.subscribe();
+        // An attempt that is under way may have begun before Redis came up; the next one has not.
+        let enough = match status.borrow().attempts {
+            0 => 1,
+            attempts => attempts + 2,
+        };
+        self.0.retry_now.notify_one();
+        let _ = status
+            .wait_for(|status| {
+                !matches!(status.state, RedisState::Connecting | RedisState::Down(_))
+                    || status.attempts >= enough
+            })
+            .await;
+        match self.state() {
+            RedisState::Connected => Ok(()),
+            state => Err(Error::new(
+                ErrorKind::Redis,
+                format_args!("Redis is {state}"),
+            )),
+        }
+    }
+
+    pub async fn shutdown(&self) {
+        self.0.closing.cancel();
+        self.0.start();
+        let _ = self
+            .0
+            .status
+            .subscribe()
+            .wait_for(|status| status.state == RedisState::ShutDown)
+            .await;
+    }
+
+    /// The entry's value, if it has a valid one. This takes no lock and writes nothing.
+    pub async fn read(&self, place: Place) -> Option<Stored> {
+        reader::read(&self.0.session()?, place).await
+    }
+
+    pub async fn claim(&self, place: Place, ask: Ask) -> Claim {
+        let Some(session) = self.0.session() else {
+            return Claim::Unavailable;
+        };
+        // If the caller has left by the time of the reply, the task drops the lock.
+        let claim = self
+            .0
+            .spawn(lock::claim(self.0.clone(), session, place, ask));
+        claim.await.unwrap_or(Claim::Unavailable)
+    }
+
+    pub fn listen(&self, address: Digest) -> Listener {
+        Listener::new(self.0.clone(), address)
+    }
+
+    /// Carries out an order in Redis, or else queues it for when Redis is back.
+    pub async fn send(&self, order: Order) -> Result<(), Error> {
+        let link = self.0.clone();
+        let delivery = self.0.spawn(async move {
+            let delivered = link.deliver(&order).await;
+            // Again, because until now a read from Redis could still bring the old value.
+            link.fences.apply(order.change, order.scope, link.now());
+            delivered
+        });
+        delivery.await.unwrap_or_else(|panic| Err(panic.to_string())).map_err(|cause| {
+            let fate = match self.state() {
+                RedisState::ShutDown => "it is lost to the others",
+                _ => "it will be sent when Redis is back",
+            };
+            let message = format_args!("the invalidation took effect in this process but did not reach Redis ({cause}); {fate}");
+            Error::new(ErrorKind::Redis, message)
+        })
+    }
+
+    /// Sends an order without waiting, and without applying it here.
+    pub fn owe(&self, order: Order) {
+        let link = self.0.clone();
+        self.0.spawn(async move { link.deliver(&order).await });
+    }
+}
+
+impl Drop for Remote {
+    fn drop(&mut self) {
+        self.0.closing.cancel();
+    }
+}

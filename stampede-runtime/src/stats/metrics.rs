@@ -1,0 +1,143 @@
+//! The statistics, for the `metrics` crate. Labels are the function, the tier and the namespace,
+//! so their number does not grow with keys.
+//!
+//! A hit never calls the recorder: counts are passed on twice a second, by the cache's upkeep.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use metrics::{
+    Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+};
+
+use super::RedisState;
+use super::tally::{COUNTS, Count};
+use crate::cache::Core;
+use crate::sync::locked;
+
+const LOAD_TIME: &str = "stampede_load_duration_seconds";
+const WAIT_TIME: &str = "stampede_wait_duration_seconds";
+
+/// Each count with its name, its `source` label if it has one, and its description.
+const COUNTERS: [(Count, &str, Option<&str>, &str); COUNTS] = {
+    const CALLS: &str = "Calls, by where their answer came from.";
+    [
+        (
+            Count::MemoryHit,
+            "stampede_calls_total",
+            Some("memory"),
+            CALLS,
+        ),
+        (
+            Count::RedisHit,
+            "stampede_calls_total",
+            Some("redis"),
+            CALLS,
+        ),
+        (Count::Shared, "stampede_calls_total", Some("shared"), CALLS),
+        (Count::Loaded, "stampede_calls_total", Some("load"), CALLS),
+        (
+            Count::Stale,
+            "stampede_stale_hits_total",
+            None,
+            "Calls that got a value past its freshness.",
+        ),
+        (
+            Count::Negative,
+            "stampede_negative_hits_total",
+            None,
+            "Hits on a value that means no such thing.",
+        ),
+        (
+            Count::Load,
+            "stampede_loads_total",
+            None,
+            "Bodies run, refreshes included.",
+        ),
+        (
+            Count::Refresh,
+            "stampede_refreshes_total",
+            None,
+            "Loads begun while a value could be served.",
+        ),
+        (
+            Count::Error,
+            "stampede_load_errors_total",
+            None,
+            "Loads that failed, timed out or panicked.",
+        ),
+    ]
+};
+
+/// One function's part.
+pub(crate) struct Exported {
+    function: Arc<str>,
+    /// The totals that the recorder has been given.
+    published: Mutex<[u64; COUNTS]>,
+}
+
+impl Exported {
+    pub fn new(function: &str) -> Self {
+        for (_, name, _, description) in COUNTERS {
+            describe_counter!(name, description);
+        }
+        describe_histogram!(LOAD_TIME, Unit::Seconds, "How long bodies ran.");
+        describe_histogram!(
+            WAIT_TIME,
+            Unit::Seconds,
+            "How long callers waited for another's load."
+        );
+        describe_gauge!(
+            "stampede_memory_bytes",
+            Unit::Bytes,
+            "Memory that copies take."
+        );
+        describe_gauge!("stampede_memory_entries", "Copies in memory.");
+        describe_gauge!(
+            "stampede_redis_up",
+            "1 while Redis answers and invalidations are heard."
+        );
+        Self {
+            function: function.into(),
+            published: Mutex::default(),
+        }
+    }
+
+    pub fn note_load(&self, time: Duration) {
+        histogram!(LOAD_TIME, "function" => self.function.clone()).record(time);
+    }
+
+    pub fn note_wait(&self, time: Duration) {
+        histogram!(WAIT_TIME, "function" => self.function.clone()).record(time);
+    }
+
+    fn publish(&self, totals: [u64; COUNTS]) {
+        let before = std::mem::replace(&mut *locked(self.published.lock()), totals);
+        if before == totals {
+            return;
+        }
+        for (count, name, source, _) in COUNTERS {
+            let counter = match source {
+                Some(source) => {
+                    counter!(name, "function" => self.function.clone(), "source" => source)
+                }
+                None => counter!(name, "function" => self.function.clone()),
+            };
+            // An increment, since several caches may count for one function.
+            counter.increment(totals[count as usize] - before[count as usize]);
+        }
+    }
+}
+
+pub(crate) fn publish(core: &Core) {
+    for family in core.registry.families() {
+        family.tally.metrics.publish(family.tally.totals());
+    }
+    let labels = [("namespace", core.settings.namespace.clone())];
+    let (bytes, entries) = core.memory.usage();
+    gauge!("stampede_memory_bytes", &labels).set(bytes as f64);
+    gauge!("stampede_memory_entries", &labels).set(entries as f64);
+    if let Some(remote) = &core.remote {
+        gauge!("stampede_redis_up", &labels).set(u8::from(remote.state() == RedisState::Connected));
+    }
+}

@@ -1,0 +1,173 @@
+//! What a cache has done: the snapshot that [`Cache::stats`](crate::Cache::stats) returns.
+//!
+//! It prints as a table and serializes, with times in milliseconds. It never holds an argument or
+//! a tag, only the `label` that you wrote.
+
+#[cfg(feature = "metrics")]
+mod metrics;
+mod sketch;
+mod table;
+mod tally;
+
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+#[cfg(feature = "metrics")]
+pub(crate) use self::metrics::publish;
+pub(crate) use self::sketch::{Sample, Sketches};
+pub(crate) use self::tally::{Count, Served, Tally};
+use crate::cache::Core;
+
+/// A snapshot of one cache in one process. Counts run from when the cache was built.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Each function that has been used, in the order of their names.
+    pub functions: Vec<FunctionStats>,
+    /// Up to 20 keys that were called most in the last minute or so, hottest first.
+    pub hottest: Vec<HotKey>,
+    /// The copies in process.
+    pub memory: MemoryStats,
+    /// The state of Redis.
+    pub redis: RedisState,
+}
+
+/// One function's counts. Each call is a hit in memory, a hit in Redis, shared, or ran a load.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FunctionStats {
+    /// Its `name`, or else its full path.
+    pub name: String,
+    /// Calls that were answered or began a load.
+    pub calls: u64,
+    /// Calls answered from memory.
+    pub memory_hits: u64,
+    /// Calls answered by a value that was in Redis.
+    pub redis_hits: u64,
+    /// Calls that waited for another caller's load, in this process or another.
+    pub shared: u64,
+    /// Calls that got a value past its freshness.
+    pub stale_hits: u64,
+    /// Hits on a value that means "no such thing".
+    pub negative_hits: u64,
+    /// Bodies that began to run, refreshes included.
+    pub loads: u64,
+    /// Loads that began while the last value could still be served.
+    pub refreshes: u64,
+    /// Loads that failed, timed out or panicked.
+    pub errors: u64,
+    /// Keys that are being looked up in Redis or loaded right now.
+    pub in_flight: usize,
+    /// How long bodies ran.
+    pub load_time: Percentiles,
+    /// How long callers waited for another's load or read.
+    pub wait_time: Percentiles,
+}
+
+/// A spread of times, each within 1%. All zero if there is none yet.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Percentiles {
+    /// The median.
+    #[serde(rename = "p50_ms", serialize_with = "millis")]
+    pub p50: Duration,
+    /// The 90th percentile.
+    #[serde(rename = "p90_ms", serialize_with = "millis")]
+    pub p90: Duration,
+    /// The 99th percentile.
+    #[serde(rename = "p99_ms", serialize_with = "millis")]
+    pub p99: Duration,
+    /// The longest.
+    #[serde(rename = "max_ms", serialize_with = "millis")]
+    pub max: Duration,
+}
+
+/// One of the most called keys. Its figures are estimates from a sample.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct HotKey {
+    /// The name of its function.
+    pub function: String,
+    /// Its `label`, or else its digest, which ends its key in Redis.
+    pub label: String,
+    /// Its recent rate of calls.
+    pub calls_per_second: f64,
+    /// The share of those calls that were hits, from 0 to 1.
+    pub hit_rate: f64,
+    /// How long its last known load took.
+    #[serde(rename = "load_time_ms", serialize_with = "millis")]
+    pub load_time: Duration,
+}
+
+/// The copies in process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// Their weights and their bookkeeping, in bytes.
+    pub bytes: usize,
+    /// The `memory_limit`.
+    pub limit: usize,
+    /// Their number, with those that have ended and are not yet released.
+    pub entries: usize,
+}
+
+/// The state of a cache's Redis. Calls work in all of them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "state", content = "cause", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RedisState {
+    /// The cache has no Redis.
+    NotConfigured,
+    /// The cache has not been used yet, or its first attempt to connect is under way.
+    Connecting,
+    /// Redis answers, and invalidations are heard.
+    Connected,
+    /// Redis answers but denies pub/sub. Waiters poll, and copies live at most `offline_ttl`.
+    NoPubSub(String),
+    /// Redis answers but has lately refused commands, as it does when it is out of memory.
+    Refusing(String),
+    /// Redis is out of reach, and calls do not wait for it.
+    Down(String),
+    /// [`shutdown`](crate::Cache::shutdown) was called.
+    ShutDown,
+}
+
+impl Stats {
+    /// The counts of the function with this name, or with this last part of its path.
+    pub fn function(&self, name: &str) -> Option<&FunctionStats> {
+        let ends_with_name = |function: &&FunctionStats| {
+            function
+                .name
+                .strip_suffix(name)
+                .is_some_and(|path| path.ends_with("::"))
+        };
+        let exact = self.functions.iter().find(|function| function.name == name);
+        exact.or_else(|| self.functions.iter().find(ends_with_name))
+    }
+}
+
+pub(crate) fn snapshot(core: &Core) -> Stats {
+    let (bytes, entries) = core.memory.usage();
+    let families = core.registry.families();
+    Stats {
+        functions: families
+            .iter()
+            .map(|family| family.tally.snapshot(&family.name, family.in_flight()))
+            .collect(),
+        hottest: core.sketches.hottest(),
+        memory: MemoryStats {
+            bytes,
+            limit: core.memory.limit(),
+            entries,
+        },
+        redis: core
+            .remote
+            .as_ref()
+            .map_or(RedisState::NotConfigured, |remote| remote.state()),
+    }
+}
+
+fn millis<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(duration.as_micros() as f64 / 1e3)
+}

@@ -1,0 +1,202 @@
+//! One function's counters. Each thread counts in a cache line of its own.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use thread_local::ThreadLocal;
+
+use super::{FunctionStats, Percentiles};
+use crate::clock::Time;
+use crate::life::Life;
+use crate::sync::locked;
+
+/// The first four count calls, and each call is in one of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Count {
+    MemoryHit,
+    RedisHit,
+    Shared,
+    Loaded,
+    Stale,
+    Negative,
+    Load,
+    Refresh,
+    Error,
+}
+
+pub(super) const COUNTS: usize = Count::Error as usize + 1;
+
+/// How a call was answered.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Served {
+    pub tier: Count,
+    pub stale: bool,
+    negative: bool,
+}
+
+pub(crate) struct Tally {
+    threads: ThreadLocal<Counters>,
+    load_times: Mutex<Histogram<u64>>,
+    wait_times: Mutex<Histogram<u64>>,
+    #[cfg(feature = "metrics")]
+    pub(super) metrics: super::metrics::Exported,
+}
+
+/// Written by one thread only, so an increment needs no locked instruction.
+#[derive(Default)]
+#[repr(align(128))]
+struct Counters {
+    /// Hits to go before the next is sampled, and how many it will stand for, less one.
+    countdown: AtomicU32,
+    skipped: AtomicU32,
+    counts: [AtomicU64; COUNTS],
+}
+
+impl Served {
+    pub const SHARED: Self = Self {
+        tier: Count::Shared,
+        stale: false,
+        negative: false,
+    };
+    pub const LOADED: Self = Self {
+        tier: Count::Loaded,
+        ..Self::SHARED
+    };
+
+    pub fn from(tier: Count, life: &Life, now: Time) -> Self {
+        Self {
+            tier,
+            stale: now >= life.fresh,
+            negative: life.negative,
+        }
+    }
+
+    pub fn is_hit(self) -> bool {
+        matches!(self.tier, Count::MemoryHit | Count::RedisHit)
+    }
+}
+
+impl Counters {
+    #[inline]
+    fn add(&self, count: Count) {
+        let counter = &self.counts[count as usize];
+        counter.store(counter.load(Relaxed) + 1, Relaxed);
+    }
+
+    #[cold]
+    fn sample(&self, sample: impl FnOnce(u32) -> u32) {
+        let gap = sample(self.skipped.load(Relaxed) + 1);
+        // Random, so that sampling cannot fall in step with a pattern of keys.
+        let skip = fastrand::u32(..2 * gap - 1);
+        self.skipped.store(skip, Relaxed);
+        self.countdown.store(skip, Relaxed);
+    }
+}
+
+impl Tally {
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub fn new(function: &str) -> Self {
+        let histogram = || Mutex::new(Histogram::new(2).expect("two digits are a valid precision"));
+        Self {
+            threads: ThreadLocal::new(),
+            load_times: histogram(),
+            wait_times: histogram(),
+            #[cfg(feature = "metrics")]
+            metrics: super::metrics::Exported::new(function),
+        }
+    }
+
+    pub fn add(&self, count: Count) {
+        self.threads.get_or_default().add(count);
+    }
+
+    /// Counts a hit in memory. Now and then `sample` is called with the number of hits that this
+    /// one stands for, and returns the mean gap to the next sample.
+    #[inline]
+    pub fn add_hit(&self, negative: bool, sample: impl FnOnce(u32) -> u32) {
+        let counters = self.threads.get_or_default();
+        counters.add(Count::MemoryHit);
+        if negative {
+            counters.add(Count::Negative);
+        }
+        match counters.countdown.load(Relaxed).checked_sub(1) {
+            Some(left) => counters.countdown.store(left, Relaxed),
+            None => counters.sample(sample),
+        }
+    }
+
+    pub fn add_call(&self, served: Served) {
+        let counters = self.threads.get_or_default();
+        counters.add(served.tier);
+        if served.stale {
+            counters.add(Count::Stale);
+        }
+        if served.negative && served.is_hit() {
+            counters.add(Count::Negative);
+        }
+    }
+
+    pub fn note_load(&self, time: Duration) {
+        record(&self.load_times, time);
+        #[cfg(feature = "metrics")]
+        self.metrics.note_load(time);
+    }
+
+    pub fn note_wait(&self, time: Duration) {
+        record(&self.wait_times, time);
+        #[cfg(feature = "metrics")]
+        self.metrics.note_wait(time);
+    }
+
+    pub(super) fn totals(&self) -> [u64; COUNTS] {
+        std::array::from_fn(|index| {
+            self.threads
+                .iter()
+                .map(|thread| thread.counts[index].load(Relaxed))
+                .sum()
+        })
+    }
+
+    pub(super) fn snapshot(&self, name: &str, in_flight: usize) -> FunctionStats {
+        let [
+            memory_hits,
+            redis_hits,
+            shared,
+            loaded,
+            stale_hits,
+            negative_hits,
+            loads,
+            refreshes,
+            errors,
+        ] = self.totals();
+        FunctionStats {
+            name: name.to_owned(),
+            calls: memory_hits + redis_hits + shared + loaded,
+            memory_hits,
+            redis_hits,
+            shared,
+            stale_hits,
+            negative_hits,
+            loads,
+            refreshes,
+            errors,
+            in_flight,
+            load_time: percentiles(&self.load_times),
+            wait_time: percentiles(&self.wait_times),
+        }
+    }
+}
+
+fn record(histogram: &Mutex<Histogram<u64>>, time: Duration) {
+    // The histogram grows to fit, and refuses only a time of thousands of years.
+    let _ = locked(histogram.lock()).record(time.as_micros() as u64);
+}
+
+fn percentiles(histogram: &Mutex<Histogram<u64>>) -> Percentiles {
+    let histogram = locked(histogram.lock());
+    let [p50, p90, p99, max] = [0.5, 0.9, 0.99, 1.0]
+        .map(|quantile| Duration::from_micros(histogram.value_at_quantile(quantile)));
+    Percentiles { p50, p90, p99, max }
+}

@@ -1,0 +1,1 @@
+//! Several caches and processes on one healthy Redis.

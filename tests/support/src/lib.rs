@@ -1,0 +1,19 @@
+//! Real Redis servers, a faulty network and child processes, for tests and benchmarks.
+//!
+//! Everything listens on loopback, and stops when it is dropped or the test's process dies.
+
+mod cluster;
+mod logs;
+mod process;
+mod proxy;
+mod sentinel;
+mod server;
+mod wait;
+
+pub use cluster::Cluster;
+pub use logs::logs;
+pub use process::{Process, Worker, worker_input};
+pub use proxy::Proxy;
+pub use sentinel::Sentinels;
+pub use server::{Server, free_port};
+pub use wait::{block_until, eventually};
