@@ -1,0 +1,9 @@
+//! Redis failing, and the topologies that it comes in. Every server here is a real one.
+
+mod cluster;
+mod lifecycle;
+mod outages;
+mod refusals;
+mod sentinel;
+mod support;
+mod transports;

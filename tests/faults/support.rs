@@ -1,0 +1,198 @@
+//! A cached function whose loads are counted, and traffic for it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use stampede::stats::RedisState;
+use stampede::{Cache, CacheBuilder, cached};
+use test_support::eventually;
+use tokio::task::{JoinHandle, JoinSet};
+
+/// Long enough that a busy machine is not taken for an outage.
+pub const PATIENT: Duration = Duration::from_secs(5);
+
+/// One process of a fleet, as far as Redis can tell.
+#[derive(Clone)]
+pub struct Node {
+    pub cache: Cache,
+    loads: Arc<AtomicU64>,
+}
+
+pub fn on(url: impl AsRef<str>) -> CacheBuilder {
+    Cache::builder()
+        .redis(url)
+        .namespace("test")
+        .redis_timeout(PATIENT)
+}
+
+impl Node {
+    pub fn new(builder: CacheBuilder) -> Self {
+        Self {
+            cache: builder.build().unwrap(),
+            loads: Arc::default(),
+        }
+    }
+
+    pub async fn ready(builder: CacheBuilder) -> Self {
+        let node = Self::new(builder);
+        node.until_connected().await;
+        node
+    }
+
+    /// Twice the key, after `millis`.
+    #[cached(ttl = "1h", cache = self.cache, skip(self, millis), entry = entry, tags("all"))]
+    pub async fn slow(&self, key: u64, millis: u64) -> u64 {
+        self.loads.fetch_add(1, SeqCst);
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        2 * key
+    }
+
+    #[cached(ttl = "1h", cache = self.cache, skip(self), tier = "redis")]
+    pub async fn uncopied(&self, key: u64) -> u64 {
+        self.loads.fetch_add(1, SeqCst);
+        2 * key
+    }
+
+    pub async fn get(&self, key: u64) {
+        assert_eq!(self.slow(key, 0).await, 2 * key);
+    }
+
+    /// Whether a call of `get` has to load.
+    pub async fn loads_for(&self, key: u64) -> bool {
+        let before = self.loads();
+        self.get(key).await;
+        self.loads() > before
+    }
+
+    pub fn loads(&self) -> u64 {
+        self.loads.load(SeqCst)
+    }
+
+    pub fn state(&self) -> RedisState {
+        self.cache.stats().redis
+    }
+
+    pub async fn until_connected(&self) {
+        eventually("the cache is connected", async || {
+            self.cache.ready().await.is_ok()
+        })
+        .await;
+    }
+
+    pub async fn until_down(&self) -> String {
+        let mut cause = String::new();
+        eventually("the cache knows that Redis is down", async || {
+            match self.state() {
+                RedisState::Down(reason) => {
+                    cause = reason;
+                    true
+                }
+                _ => false,
+            }
+        })
+        .await;
+        cause
+    }
+
+    /// Has `callers` ask for one key at once.
+    pub async fn stampede(&self, key: u64, callers: usize, millis: u64) {
+        let call = |_| {
+            let node = self.clone();
+            async move { node.slow(key, millis).await }
+        };
+        let values = (0..callers)
+            .map(call)
+            .collect::<JoinSet<_>>()
+            .join_all()
+            .await;
+        assert!(values.iter().all(|&value| value == 2 * key));
+    }
+}
+
+/// Waits until what `first` loads reaches `second`, and what it invalidates leaves `second`.
+pub async fn until_sharing(first: &Node, second: &Node) {
+    static NEXT_KEY: AtomicU64 = AtomicU64::new(1 << 40);
+    let mut key = 0;
+    eventually("the caches share values", async || {
+        key = NEXT_KEY.fetch_add(1, SeqCst);
+        first.loads_for(key).await && !second.loads_for(key).await
+    })
+    .await;
+    eventually("an invalidation is sent", async || {
+        first.entry(key).invalidate().await.is_ok()
+    })
+    .await;
+    eventually("the invalidation is heard", async || {
+        second.loads_for(key).await
+    })
+    .await;
+}
+
+/// Calls over `KEYS` keys with invalidations among them, from four tasks per node, until stopped.
+pub struct Traffic {
+    stop: Arc<AtomicBool>,
+    tasks: Vec<JoinHandle<Duration>>,
+}
+
+impl Traffic {
+    pub const KEYS: u64 = 50;
+
+    pub fn start(nodes: &[&Node]) -> Self {
+        let stop = Arc::<AtomicBool>::default();
+        let task = |(index, node): (usize, &&Node)| {
+            let (node, stop) = ((*node).clone(), stop.clone());
+            tokio::spawn(async move {
+                let mut longest = Duration::ZERO;
+                for step in (7 * index as u64..).take_while(|_| !stop.load(SeqCst)) {
+                    let (key, began) = (step % Self::KEYS, Instant::now());
+                    assert_eq!(node.slow(key, 5).await, 2 * key);
+                    assert_eq!(node.uncopied(key).await, 2 * key);
+                    longest = longest.max(began.elapsed());
+                    if step % 3 == 0 {
+                        // During a fault this is an error, and is queued.
+                        let _ = node.entry(key).invalidate().await;
+                    }
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+                longest
+            })
+        };
+        let tasks = nodes
+            .iter()
+            .cycle()
+            .take(4 * nodes.len())
+            .enumerate()
+            .map(task)
+            .collect();
+        Self { stop, tasks }
+    }
+
+    /// Checks that no call failed or hung, and that afterwards no key is stuck on any node.
+    pub async fn finish(self, nodes: &[&Node]) {
+        self.stop.store(true, SeqCst);
+        for task in self.tasks {
+            // The worst case is a lock whose release was lost, which lasts for its lease.
+            assert!(task.await.unwrap() < Duration::from_secs(10));
+        }
+        for node in nodes {
+            for key in 0..Self::KEYS {
+                tokio::time::timeout(Duration::from_secs(10), node.get(key))
+                    .await
+                    .unwrap();
+            }
+            assert!(
+                node.cache
+                    .stats()
+                    .functions
+                    .iter()
+                    .all(|function| function.in_flight == 0)
+            );
+        }
+    }
+}
+
+/// Runs blocking work, such as waiting for servers, without stalling the test's tasks.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    tokio::task::block_in_place(work)
+}
