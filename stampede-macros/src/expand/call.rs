@@ -42,7 +42,7 @@ pub fn function(cached: &Cached) -> ItemFn {
             };
             let __call = __miss.call(#rules, #tags, #label);
             #errors
-            ::core::result::Result::Err(::std::boxed::Box::pin(#load))
+            ::core::result::Result::Err(#load)
         }) {
             ::core::result::Result::Ok(__value) => return __value,
             ::core::result::Result::Err(__load) => __load,
@@ -72,7 +72,8 @@ fn mode(cached: &Cached) -> TokenStream {
         (&cached.options.bypass_if, code!(Bypass)),
     ] {
         if let Some(condition) = option.as_ref().map(|it| &it.value) {
-            mode = code!(if (#condition) { #private::Mode::#chosen } else { #mode });
+            mode =
+                code_at!(condition => if (#condition) { #private::Mode::#chosen } else { #mode });
         }
     }
     mode

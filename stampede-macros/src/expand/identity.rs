@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use syn::ext::IdentExt;
 use syn::{Attribute, GenericParam, Type};
 
-use super::{private, variables};
+use super::{private, private_at, variables};
 use crate::inspect::types::{self, Features};
 use crate::model::Cached;
 use crate::options::{Codec, Tier};
@@ -12,9 +12,10 @@ use crate::options::{Codec, Tier};
 /// Binds `__shape`, which carries the types of the value and the error. Neither can be named here,
 /// since the return type may be an alias.
 pub fn shape(cached: &Cached, returns: &Type) -> TokenStream {
-    let private = private(cached);
-    let probe = code!(#private::Returns::<#returns>::PROBE);
-    let mut shape = code_at!(returns => let __shape = #probe.shape().checked(););
+    let private = private_at(cached, returns);
+    let mut shape = code_at! { returns =>
+        let __shape = #private::Returns::<#returns>::PROBE.shape().checked();
+    };
     if types::is_one_name(returns) && cached.options.cache_if.is_none() {
         shape.extend(code_at!(returns => __shape.require_known_type();));
     }
@@ -59,14 +60,14 @@ pub fn identity(cached: &Cached) -> TokenStream {
 fn codec(cached: &Cached) -> TokenStream {
     let returns = &cached.function.returns;
     let bincode = (cached.options.codec.as_ref()).filter(|it| it.value == Codec::Bincode);
-    let codecs = match bincode {
+    let format = match bincode {
         Some(option) => code_at!(option.name => __shape.bincode()),
-        None => code!(__shape.message_pack()),
+        None => code_at!(returns => __shape.message_pack()),
     };
     if cached.value_is_serde_only() {
-        code_at!(returns => #codecs.serde_only())
+        code_at!(returns => #format.serde_only())
     } else {
-        code_at!(returns => #codecs.compared())
+        code_at!(returns => #format.compared())
     }
 }
 

@@ -4,8 +4,9 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident};
 use syn::Attribute;
+use syn::spanned::Spanned;
 
-use super::{private, runtime, variables};
+use super::{private, private_at, runtime, variables};
 use crate::model::Cached;
 
 struct Part<'a> {
@@ -30,21 +31,22 @@ pub fn key(cached: &Cached) -> TokenStream {
         },
     ) in parts(cached).enumerate()
     {
-        let part = format_ident!("__part{position}", span = Span::mixed_site());
+        let span = Span::mixed_site().located_at(text.span());
+        let part = format_ident!("__part{position}", span = span);
         let serde_only = cached.is_serde_only(&text);
-        let check = match (serde_only, is_self) {
-            (true, _) => code_at!(text => serde_only_part),
-            (false, true) => code_at!(text => receiver_part),
-            (false, false) => code_at!(text => key_part),
+        let private = private_at(cached, &text);
+        let kind = match (serde_only, is_self) {
+            (true, _) => code_at!(text => #private::SerializedPart),
+            (false, true) => code_at!(text => #private::KeyReceiver),
+            (false, false) => code_at!(text => #private::KeyPart),
         };
-        // Bound first, so that a temporary in the expression lasts for both of its uses.
+        // Both calls stand at one place, so rustc reports a missing trait once.
         addresses.extend(code_at! { text =>
-            #(#cfgs)* let __part = #reference;
-            #(#cfgs)* let #part = #private::#check(__part);
-            #(#cfgs)* __key.address(#part);
+            #(#cfgs)* let #part = #reference;
+            #(#cfgs)* #kind::address(#part, &mut __key);
         });
         if !serde_only {
-            variants.extend(code_at!(text => #(#cfgs)* __key.variant(#part);));
+            variants.extend(code_at!(text => #(#cfgs)* #kind::variant(#part, &mut __key);));
         }
     }
     if addresses.is_empty() {

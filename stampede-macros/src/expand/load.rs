@@ -1,4 +1,4 @@
-//! The future of a miss, which holds the user's body. The body is emitted once.
+//! The boxed future of a miss, which holds the user's body. The body is emitted once.
 
 use proc_macro2::TokenStream;
 use syn::{FnArg, GenericParam, Ident, parse_quote};
@@ -12,7 +12,10 @@ pub fn future(cached: &Cached) -> TokenStream {
     let Some(option) = cached.options.background() else {
         let (_, body) = body(cached);
         return code! {
-            __call.run(__errors, ::std::boxed::Box::pin(async move { __shape.split(#body.await) }))
+            ::std::boxed::Box::pin(__call.run(
+                __errors,
+                ::std::boxed::Box::pin(async move { __shape.split(#body.await) }),
+            ))
         };
     };
     let (preparation, body) = if cached.recurses() {
@@ -30,7 +33,8 @@ pub fn future(cached: &Cached) -> TokenStream {
 ///
 /// The block binds every variable anew, in order. That captures each one whole, used or not, and
 /// drops them as a function would. Its first `return` fixes the output type, so that the user's
-/// `return` and `?` coerce and infer as they did in the function.
+/// `return` and `?` coerce and infer as they did in the function. The `match` gives the user's
+/// braces a purpose, without which rustc would call them unused.
 fn body(cached: &Cached) -> (TokenStream, TokenStream) {
     let private = private(cached);
     let background = cached.options.background().is_some();
@@ -58,9 +62,15 @@ fn body(cached: &Cached) -> (TokenStream, TokenStream) {
         };
         copies.extend(copy);
         let allows = argument.attributes("allow");
+        // Without the call, clippy would see no effect in `let _guard = _guard`.
+        let value = if variable.is_marked_unused() {
+            code!(::core::convert::identity(#value))
+        } else {
+            value
+        };
         bindings.extend(code!(#(#cfgs)* #(#allows)* let #mutability #name = #value;));
         // rustc still warns of an argument that neither the body nor an option uses.
-        if in_options.contains(&variable.name) && !name.to_string().starts_with('_') {
+        if in_options.contains(&variable.name) && !variable.is_marked_unused() {
             bindings.extend(code!(#(#cfgs)* let _ = &#name;));
         }
     }
@@ -69,7 +79,8 @@ fn body(cached: &Cached) -> (TokenStream, TokenStream) {
     let body = code! {
         async move {
             #bindings
-            if false { return #private::never::<#returns>(); } else #block
+            if false { return #private::never::<#returns>(); }
+            match () { () => #block }
         }
     };
     (copies, body)

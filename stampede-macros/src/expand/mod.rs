@@ -32,6 +32,7 @@ mod variables;
 
 use proc_macro2::TokenStream;
 use quote::ToTokens;
+use syn::spanned::Spanned;
 
 use crate::model::Cached;
 
@@ -55,4 +56,14 @@ fn runtime(cached: &Cached) -> TokenStream {
 fn private(cached: &Cached) -> TokenStream {
     let runtime = runtime(cached);
     code!(#runtime::__private)
+}
+
+/// The same path, placed at the user's `text`, so that an error in a call through it is shown there
+/// and not over the whole attribute.
+fn private_at(cached: &Cached, text: &impl Spanned) -> TokenStream {
+    let mut path: Vec<_> = private(cached).into_iter().collect();
+    for token in &mut path {
+        token.set_span(token.span().located_at(text.span()));
+    }
+    path.into_iter().collect()
 }

@@ -9,9 +9,10 @@ use crate::model::{Cached, Passage};
 
 pub fn value(variable: &Variable) -> TokenStream {
     let name = &variable.name;
-    if name.to_string().starts_with('_') {
-        // The parentheses show clippy that the macro uses `_name`, and not the user.
-        code_at!(name => (#name))
+    if variable.is_marked_unused() {
+        // The empty turbofish changes only the span, which shows clippy that the macro uses
+        // `_name`, and not the user.
+        code_at!(name => #name::<>)
     } else {
         name.to_token_stream()
     }

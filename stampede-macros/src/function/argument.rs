@@ -96,6 +96,10 @@ impl Variable {
         self.name.unraw() == name.unraw()
     }
 
+    pub fn is_marked_unused(&self) -> bool {
+        self.name.to_string().starts_with('_')
+    }
+
     pub fn is_self(&self) -> bool {
         self.name == "self"
     }

@@ -87,6 +87,21 @@ pub fn is_one_name(ty: &Type) -> bool {
     matches!(bare(ty), Type::Path(it) if it.path.get_ident().is_some_and(|name| name != "Self"))
 }
 
+/// Whether the value in a return type holds a borrow. The arguments of an unfamiliar name may
+/// belong to the error of an alias, so they are left to the compiler.
+pub fn value_borrows(returns: &Type) -> bool {
+    let Type::Path(path) = bare(returns) else {
+        return Features::of(returns).borrows;
+    };
+    let familiar = ["Result", "Option", "Vec", "Box", "Arc"];
+    let is_familiar = (path.path.segments.last())
+        .is_some_and(|last| familiar.iter().any(|name| last.ident == name));
+    match arguments(returns).first() {
+        Some(GenericArgument::Type(value)) if is_familiar => Features::of(value).borrows,
+        _ => false,
+    }
+}
+
 /// Whether the error in `Result<T, E>`, or in an alias of it, may fail to be `'static`. The first
 /// type argument is taken to be the value.
 pub fn error_may_borrow(returns: &Type, generics: &Generics) -> bool {
@@ -97,13 +112,13 @@ pub fn error_may_borrow(returns: &Type, generics: &Generics) -> bool {
     {
         arguments.remove(value);
     }
-    let mut traits = Features::default();
+    let mut error = Features::default();
     for argument in &arguments {
-        traits.visit_generic_argument(argument);
+        error.visit_generic_argument(argument);
     }
     let names = Names::of(arguments);
-    traits.borrows
-        || traits.associated
+    error.borrows
+        || error.associated
         || names.contains("Self")
         || generics
             .type_params()

@@ -109,13 +109,12 @@ fn mutable_arguments(cached: &Cached, errors: &mut Errors) {
 
 fn return_type(cached: &Cached, errors: &mut Errors) {
     let returns = &cached.function.returns;
-    let value = types::inside(returns, "Option").unwrap_or(returns);
     if Features::of(returns).impl_trait {
         errors.at(
             returns,
             "a cached value needs a type with a name; write it in place of `impl`",
         );
-    } else if types::lent(value).is_some() {
+    } else if types::value_borrows(returns) {
         errors.at(returns, "a cached value outlives the call, so it cannot borrow; return an owned value or an `Arc`");
     } else if types::is_unknown(returns, &cached.function.item.sig.generics)
         && cached.options.cache_if.is_none()

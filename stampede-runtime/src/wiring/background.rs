@@ -7,12 +7,14 @@ use super::shape::Shape;
 use crate::Errors;
 use crate::call::Call;
 
+/// A future that is `Send` by declaration, not by inference.
 pub type SendFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// A copy of what an argument borrowed.
 pub struct Owned<T: ?Sized>(Box<dyn Borrow<T> + Send + Sync>);
 
 impl<T: ?Sized> Owned<T> {
+    /// Lends the copy out, under the type that the argument had.
     pub fn get(&self) -> &T {
         (*self.0).borrow()
     }
@@ -35,10 +37,12 @@ impl<T: ToOwned<Owned: Send + Sync + 'static> + Sync + ?Sized> Ownable for T {
     }
 }
 
+/// Copies an argument of type `&T`.
 pub fn owned<T: Ownable + ?Sized>(borrowed: &T) -> Owned<T> {
     borrowed.own()
 }
 
+/// Copies an argument of type `Option<&T>`.
 pub fn owned_option<T: Ownable + ?Sized>(borrowed: Option<&T>) -> Option<Owned<T>> {
     borrowed.map(T::own)
 }
@@ -46,6 +50,7 @@ pub fn owned_option<T: Ownable + ?Sized>(borrowed: Option<&T>) -> Option<Owned<T
 // rustc has its own message for a future that is not `Send`, which names the value at fault, and
 // then quotes the line of the bound. So the fix stands on that line.
 
+/// Boxes the body of a function that recurses.
 pub fn send_future<F>(body: F) -> SendFuture<F::Output>
 where
     F: Future + Send + 'static, // or set `background = false`
@@ -59,12 +64,12 @@ impl<R, V: Clone + Send + Sync + 'static, E> Shape<R, V, E> {
         call: Call<V>,
         errors: Errors<E>,
         body: F,
-    ) -> impl Future<Output = Result<V, E>>
+    ) -> SendFuture<Result<V, E>>
     where
         F: Future<Output = Result<V, E>>,
         F: Send + 'static, // or set `background = false`
         E: Send + 'static, // or set `background = false`
     {
-        call.run_in_background(errors, Box::pin(body))
+        Box::pin(call.run_in_background(errors, Box::pin(body)))
     }
 }

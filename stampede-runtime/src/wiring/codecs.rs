@@ -94,11 +94,10 @@ mod bincode {
     )]
     pub trait BincodeFeature {}
 
-    enum Nothing {}
-
-    // Without any implementation, rustc would advise the user to write one.
+    // Without any implementation, rustc would advise the user to write one. No value has
+    // this type.
     #[diagnostic::do_not_recommend]
-    impl BincodeFeature for Nothing {}
+    impl BincodeFeature for MessagePack<()> {}
 
     impl<R, V, E> Shape<R, V, E> {
         pub fn bincode(self) -> MessagePack<V>

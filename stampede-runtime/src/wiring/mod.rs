@@ -15,6 +15,6 @@ mod returns;
 mod shape;
 
 pub use background::{Owned, SendFuture, owned, owned_option, send_future};
-pub use key_parts::{key_part, receiver_part, serde_only_part};
+pub use key_parts::{KeyPart, KeyReceiver, SerializedPart};
 pub use returns::Returns;
 pub use shape::{attempt, never};

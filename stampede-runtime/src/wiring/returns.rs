@@ -43,10 +43,12 @@ pub struct Returns<R>(Plain<R>);
 pub struct Plain<R>(PhantomData<fn() -> R>);
 
 impl<R> Returns<R> {
+    /// The one value of this type.
     pub const PROBE: Self = Self(Plain(PhantomData));
 }
 
 impl<V, E> Returns<Result<V, E>> {
+    /// The value is the `Ok`, and the error the `Err`.
     pub fn shape(&self) -> Unchecked<Result<V, E>, V, E> {
         Unchecked(Refused(Shape::NEW))
     }

@@ -25,7 +25,7 @@ pub fn function(cached: &Cached) -> Option<TokenStream> {
     Some(item(
         cached,
         &signature,
-        code!(#shape #identity #key #cache #handle),
+        Some(code!(#shape #identity #key #cache #handle)),
     ))
 }
 
@@ -33,10 +33,10 @@ pub fn function(cached: &Cached) -> Option<TokenStream> {
 pub fn stub(cached: &Cached) -> Option<TokenStream> {
     let signature = EntrySignature::new(cached)?;
     (signature.name.unraw() != cached.function.name().unraw())
-        .then(|| item(cached, &signature, code!(::core::unreachable!())))
+        .then(|| item(cached, &signature, None))
 }
 
-fn item(cached: &Cached, signature: &EntrySignature, body: TokenStream) -> TokenStream {
+fn item(cached: &Cached, signature: &EntrySignature, body: Option<TokenStream>) -> TokenStream {
     let EntrySignature {
         name,
         generics,
@@ -63,16 +63,20 @@ fn item(cached: &Cached, signature: &EntrySignature, body: TokenStream) -> Token
     let inputs = arguments.iter().map(|argument| signature::input(argument));
     let where_clause = &generics.where_clause;
 
-    // A pattern may bind more than the key reads.
+    // A pattern may bind more than the key reads, and a stub reads nothing.
     let mut unread = TokenStream::new();
-    for argument in arguments.iter().filter(|it| it.variables.len() > 1) {
+    for argument in arguments
+        .iter()
+        .filter(|it| body.is_none() || it.variables.len() > 1)
+    {
         let cfgs = argument.attributes("cfg");
         for value in argument.variables.iter().map(variables::value) {
             unread.extend(code!(#(#cfgs)* let _ = &#value;));
         }
     }
 
-    code! {
+    let body = body.unwrap_or_else(|| code!(::core::unreachable!()));
+    code_at! { name =>
         #[doc = #doc]
         #(#cfgs)*
         #visibility fn #name #generics(#(#inputs),*) -> #output #where_clause {

@@ -1,0 +1,219 @@
+//! Which calls share a value.
+
+use std::any::type_name;
+use std::collections::HashMap;
+use std::marker::PhantomData;
+
+use serde::Serialize;
+use stampede::{cached, testing};
+
+use crate::support::Loads;
+
+#[tokio::test]
+async fn arguments_that_would_join_to_the_same_text_have_separate_values() {
+    #[cached(ttl = "5m", skip(loads))]
+    async fn texts(loads: &Loads, _a: &str, _b: &str) -> u32 {
+        loads.next()
+    }
+    #[cached(ttl = "5m", skip(loads))]
+    async fn numbers(loads: &Loads, _a: u32, _b: u32) -> u32 {
+        loads.next()
+    }
+    #[cached(ttl = "5m", skip(loads))]
+    async fn optional(loads: &Loads, _a: Option<&str>) -> u32 {
+        loads.next()
+    }
+
+    let (_cache, loads) = (testing::fresh(), &Loads::default());
+    for _ in 0..2 {
+        assert_eq!(texts(loads, "a:b", "c").await, 1);
+        assert_eq!(texts(loads, "a", "b:c").await, 2);
+        assert_eq!(numbers(loads, 1, 23).await, 3);
+        assert_eq!(numbers(loads, 12, 3).await, 4);
+        assert_eq!(optional(loads, None).await, 5);
+        assert_eq!(optional(loads, Some("")).await, 6);
+    }
+}
+
+#[tokio::test]
+async fn arguments_that_differ_only_in_a_field_that_serde_skips_have_separate_values() {
+    #[derive(Serialize, Hash)]
+    struct Login {
+        user: &'static str,
+        #[serde(skip)]
+        password: &'static str,
+    }
+    #[cached(ttl = "5m")]
+    async fn admitted(login: &Login) -> bool {
+        login.password == "right"
+    }
+
+    let _cache = testing::fresh();
+    assert!(
+        admitted(&Login {
+            user: "ada",
+            password: "right"
+        })
+        .await
+    );
+    assert!(
+        !admitted(&Login {
+            user: "ada",
+            password: "wrong"
+        })
+        .await
+    );
+}
+
+#[tokio::test]
+async fn functions_of_one_name_on_two_types_have_separate_entries() {
+    struct A;
+    struct B;
+    impl A {
+        #[cached(ttl = "5m")]
+        async fn get(id: u32) -> String {
+            format!("a{id}")
+        }
+    }
+    impl B {
+        #[cached(ttl = "5m")]
+        async fn get(id: u32) -> String {
+            format!("b{id}")
+        }
+    }
+
+    let _cache = testing::fresh();
+    assert_eq!(A::get(1).await, "a1");
+    assert_eq!(B::get(1).await, "b1");
+}
+
+#[tokio::test]
+async fn tenants_never_share_whether_self_or_its_field_is_the_key() {
+    #[derive(Serialize, Hash)]
+    struct Shop {
+        tenant: u32,
+    }
+    impl Shop {
+        #[cached(ttl = "5m", skip(loads))]
+        async fn by_self(&self, loads: &Loads) -> (u32, u32) {
+            (self.tenant, loads.next())
+        }
+        #[cached(ttl = "5m", skip(self, loads), key(self.tenant))]
+        async fn by_field(&self, loads: &Loads) -> (u32, u32) {
+            (self.tenant, loads.next())
+        }
+    }
+
+    let (_cache, loads) = (testing::fresh(), &Loads::default());
+    for _ in 0..2 {
+        assert_eq!(Shop { tenant: 7 }.by_self(loads).await, (7, 1));
+        assert_eq!(Shop { tenant: 8 }.by_self(loads).await, (8, 2));
+        assert_eq!(Shop { tenant: 7 }.by_field(loads).await, (7, 3));
+        assert_eq!(Shop { tenant: 8 }.by_field(loads).await, (8, 4));
+    }
+}
+
+trait Client<T> {
+    const NAME: &str;
+}
+struct Primary;
+struct Replica;
+impl<T> Client<T> for Primary {
+    const NAME: &str = "primary";
+}
+impl<T> Client<T> for Replica {
+    const NAME: &str = "replica";
+}
+
+#[tokio::test]
+async fn type_arguments_have_separate_entries_but_the_type_of_a_skipped_client_does_not() {
+    #[cached(ttl = "5m", skip(_client))]
+    async fn load<T, C: Client<T>>(_client: &C, id: u32) -> String {
+        format!("{} {id} from {}", type_name::<T>(), C::NAME)
+    }
+
+    let _cache = testing::fresh();
+    assert_eq!(load::<u8, _>(&Primary, 1).await, "u8 1 from primary");
+    assert_eq!(load::<i8, _>(&Replica, 1).await, "i8 1 from replica");
+    assert_eq!(load::<u8, _>(&Replica, 1).await, "u8 1 from primary");
+}
+
+#[tokio::test]
+async fn a_skipped_argument_whose_type_shapes_the_value_has_separate_entries() {
+    #[cached(ttl = "5m", tier = "memory", skip(sample))]
+    async fn repeat<T: Clone + Send + Sync + 'static>(sample: &T) -> Vec<T> {
+        vec![sample.clone()]
+    }
+
+    let _cache = testing::fresh();
+    assert_eq!(repeat(&1u8).await, [1]);
+    assert_eq!(repeat(&"a").await, ["a"]);
+    assert_eq!(repeat(&2u8).await, [1]);
+}
+
+#[tokio::test]
+async fn const_arguments_and_impl_trait_types_have_separate_entries() {
+    #[cached(ttl = "5m")]
+    async fn size<const N: usize>() -> usize {
+        N
+    }
+    #[derive(Serialize, Hash)]
+    #[serde(transparent)]
+    struct Id<T>(u32, #[serde(skip)] PhantomData<T>);
+    #[cached(ttl = "5m")]
+    async fn kind(id: &(impl Serialize + std::hash::Hash)) -> String {
+        std::any::type_name_of_val(id).to_owned()
+    }
+
+    let _cache = testing::fresh();
+    assert_eq!((size::<1>().await, size::<2>().await), (1, 2));
+    assert_ne!(
+        kind(&Id::<u8>(1, PhantomData)).await,
+        kind(&Id::<i8>(1, PhantomData)).await
+    );
+}
+
+#[tokio::test]
+async fn instances_of_a_generic_impl_have_separate_entries() {
+    struct Repo<T>(PhantomData<T>);
+    impl<T> Repo<T> {
+        #[cached(ttl = "5m")]
+        async fn table() -> String {
+            type_name::<T>().to_owned()
+        }
+    }
+
+    let _cache = testing::fresh();
+    assert_eq!(Repo::<u8>::table().await, "u8");
+    assert_eq!(Repo::<i8>::table().await, "i8");
+}
+
+#[tokio::test]
+async fn serde_only_admits_floats_maps_expressions_and_values_without_eq() {
+    #[derive(Clone, Serialize, serde::Deserialize)]
+    struct Run(u32);
+    #[cached(ttl = "5m", skip(loads, at), key(at.0), serde_only(_lat, _filter, at.0, return))]
+    async fn near(loads: &Loads, _lat: f64, _filter: &HashMap<u8, u8>, at: (f32, u8)) -> Run {
+        Run(loads.next())
+    }
+
+    let (_cache, loads) = (testing::fresh(), &Loads::default());
+    let filter = || (0..20).map(|n| (n, n)).collect();
+    assert_eq!(near(loads, 0.5, &filter(), (1.0, 0)).await.0, 1);
+    assert_eq!(near(loads, 0.5, &filter(), (1.0, 1)).await.0, 1);
+    assert_eq!(near(loads, 0.6, &filter(), (1.0, 0)).await.0, 2);
+    assert_eq!(near(loads, 0.5, &filter(), (2.0, 0)).await.0, 3);
+}
+
+#[tokio::test]
+async fn a_key_expression_is_evaluated_once_and_may_be_a_temporary() {
+    #[cached(ttl = "5m", skip(evaluations, name), key({ evaluations.next(); name.to_lowercase() }, 1 + 1))]
+    async fn greet(evaluations: &Loads, name: String) -> String {
+        name
+    }
+
+    let (_cache, evaluations) = (testing::fresh(), &Loads::default());
+    assert_eq!(greet(evaluations, "Ada".into()).await, "Ada");
+    assert_eq!(greet(evaluations, "ADA".into()).await, "Ada");
+    assert_eq!(evaluations.count(), 2);
+}

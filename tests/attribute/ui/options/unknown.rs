@@ -1,0 +1,12 @@
+use stampede::cached;
+
+#[cached(tll = "5m")]
+async fn f1() {}
+
+#[cached(ttl = "5m", stratgy = "stale")]
+async fn f2() {}
+
+#[cached(ttl = "5m", sync_writes = true)]
+async fn f3() {}
+
+fn main() {}
