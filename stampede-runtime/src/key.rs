@@ -88,7 +88,7 @@ impl Key {
         self.bytes().map(|bytes| bytes.split_at(self.address_len))
     }
 
-    /// A map of unknown length may be a hash table, so the address sorts it. It may as well be one
+    /// Any map may be hiding a hash table, so the address sorts it. It may as well be one
     /// whose order the function depends on, so the variant repeats the argument unsorted.
     #[cold]
     fn keep_order<T: Serialize + ?Sized>(&mut self, offset: usize, argument: &T) -> Written {
@@ -179,7 +179,6 @@ impl Sink for Writer<'_> {
         let sort = match order {
             Order::Arbitrary => true,
             Order::Unknown => self.sort_unknown,
-            Order::Chosen => false,
         };
         sort.then(|| Items {
             bounds: SmallVec::from_slice(&[self.bytes.len()]),

@@ -5,23 +5,19 @@
 //!
 //! ```
 //! # use std::time::Duration;
-//! #[stampede::cached(ttl = "5m")]
-//! async fn loaded_at() -> Duration {
-//!     # static START: std::sync::OnceLock<tokio::time::Instant> = std::sync::OnceLock::new();
-//!     # START.get_or_init(tokio::time::Instant::now).elapsed() /*
-//!     ..
-//!     # */
+//! #[stampede::cached(ttl = "5m", entry = price_entry)]
+//! async fn price(product: u64) -> u64 {
+//!     product * 100
 //! }
 //!
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)]
 //! # async fn main() {
-//! // in a #[tokio::test(start_paused = true)]
+//! // In a #[tokio::test(start_paused = true)]:
 //! let _cache = stampede::testing::fresh();
-//! let first = loaded_at().await;
-//! tokio::time::advance(Duration::from_secs(299)).await;
-//! assert_eq!(loaded_at().await, first);
-//! tokio::time::advance(Duration::from_secs(1)).await;
-//! assert_ne!(loaded_at().await, first);
+//! price(7).await;
+//! assert_eq!(price_entry(7).peek().await, Some(700));
+//! tokio::time::advance(Duration::from_secs(300)).await;
+//! assert_eq!(price_entry(7).peek().await, None);
 //! # }
 //! ```
 

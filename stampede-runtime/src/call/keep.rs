@@ -8,7 +8,7 @@ use crate::digest::Token;
 use crate::fence::Stamp;
 use crate::identity::Tier;
 use crate::life::Life;
-use crate::memory::{Held, Item, Order};
+use crate::memory::{Held, Item, Order, Status};
 use crate::refusal::Refusal;
 use crate::remote::Settlement;
 
@@ -80,7 +80,7 @@ impl<V: Value> Context<V> {
                 stamp,
                 order,
             ),
-            Fate::Skip => self.back_off(),
+            Fate::Skip => self.with_copy(|copy| copy.note_skip(self.now())),
             Fate::Discard => self
                 .core()
                 .memory
@@ -88,11 +88,10 @@ impl<V: Value> Context<V> {
         }
     }
 
-    /// Notes that a load brought nothing to replace the copy with.
-    pub(super) fn back_off(&self) {
+    pub(super) fn with_copy(&self, note: impl FnOnce(&Status)) {
         self.instance
             .shelf
-            .read(&self.key, |item| item.status.note_failure(self.now()));
+            .read(&self.key, |item| note(&item.status));
     }
 
     pub(super) fn keeps_copies(&self) -> bool {

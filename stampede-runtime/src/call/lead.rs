@@ -102,9 +102,7 @@ impl<V: Value> Context<V> {
             }
             Answer::Busy => {
                 let pause = (old.life.delta / 4).clamp(BUSY_PAUSE.start, BUSY_PAUSE.end);
-                self.instance.shelf.read(&self.key, |item| {
-                    item.status.postpone_attempts(self.now() + pause)
-                });
+                self.with_copy(|copy| copy.postpone_attempts(self.now() + pause));
                 Led::Declined
             }
         }

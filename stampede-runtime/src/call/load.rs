@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tracing::{Instrument, Span};
 
+use super::keep::Fate;
 use super::{Context, Mode, Value};
 use crate::clock::Time;
 use crate::failure::{Failure, Timeout};
@@ -190,6 +191,11 @@ impl<V: Value> Context<V> {
                 }
             }
         }
+        // Callers went on joining while Redis was told, and the value may not have lasted until then.
+        let good_for = good_for.min(match fate {
+            Fate::Keep(life, _) => life.stale,
+            Fate::Skip | Fate::Discard => loaded,
+        });
         turn.finish(|| Outcome::Value {
             value: value.clone(),
             good_for,
@@ -236,7 +242,7 @@ impl<V: Value> Context<V> {
 
     fn note_failure(&self) {
         self.instance.family.tally.add(Count::Error);
-        self.back_off();
+        self.with_copy(|copy| copy.note_failure(self.now()));
     }
 }
 

@@ -212,8 +212,8 @@ impl<'a, S: Sink> ser::Serializer for Walker<'a, S> {
     }
 
     #[inline]
-    fn serialize_map(self, len: Option<usize>) -> Result<Collection<'a, S>, Refusal> {
-        self.enter_unordered(Mark::Map, len.map_or(Order::Unknown, |_| Order::Chosen))
+    fn serialize_map(self, _: Option<usize>) -> Result<Collection<'a, S>, Refusal> {
+        self.enter_unordered(Mark::Map, Order::Unknown)
     }
 
     #[inline]
@@ -248,7 +248,7 @@ impl<'a, S: Sink> ser::Serializer for Walker<'a, S> {
         let order = if is_hash_table::<I>() {
             Order::Arbitrary
         } else {
-            Order::Chosen
+            Order::Unknown
         };
         let mut map = self.enter_unordered(Mark::Map, order)?;
         for (key, value) in entries {

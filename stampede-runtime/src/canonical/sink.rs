@@ -50,10 +50,8 @@ pub(crate) enum Mark {
 pub(crate) enum Order {
     /// It comes from a hash table and means nothing.
     Arbitrary,
-    /// The map gave no length, as under `#[serde(flatten)]`, which may hide a hash table.
+    /// Any other map. A wrapper or `#[serde(flatten)]` may be hiding a hash table.
     Unknown,
-    /// Any other map.
-    Chosen,
 }
 
 /// Receives the canonical encoding. The provided methods define its bytes.

@@ -196,7 +196,9 @@ fn every_other_order_is_kept() {
     #[derive(Serialize)]
     struct Ordered(#[serde(serialize_with = "pairs")] &'static [(&'static str, u8)]);
 
-    assert_ne!(address(&Ordered(AB.0)), address(&Ordered(BA.0)));
+    let [ab, ba] = [AB, BA].map(|pairs| serde_only(&Ordered(pairs.0)));
+    assert_ne!(ab.bytes(), ba.bytes());
+    assert_eq!(ab.parts().unwrap().0, ba.parts().unwrap().0);
     let (one, two) = (HashSet::from([1]), HashSet::from([2]));
     let queue = std::collections::VecDeque::from;
     assert_ne!(address(&queue([&one, &two])), address(&queue([&two, &one])));

@@ -16,6 +16,9 @@ const MOST_USES: u8 = 3;
 /// takes no lock, and an attempt that is cancelled needs no undoing.
 const ATTEMPT_GAP: Duration = Duration::from_millis(2);
 
+/// Keeps values that `cache_if` turns down from being loaded without a break.
+const PAUSE_AFTER_SKIP: Duration = Duration::from_millis(250);
+
 /// A value with its times, from either tier.
 #[derive(Clone)]
 pub(crate) struct Held<V> {
@@ -152,6 +155,12 @@ impl Status {
     pub fn note_failure(&self, now: Time) {
         let failures = self.failures.fetch_add(1, Relaxed).saturating_add(1);
         self.postpone_attempts(now + life::backoff(failures, fastrand::f64()));
+    }
+
+    /// Notes that a load worked, though its value is not to be stored.
+    pub fn note_skip(&self, now: Time) {
+        self.failures.store(0, Relaxed);
+        self.postpone_attempts(now + PAUSE_AFTER_SKIP);
     }
 
     pub fn is_failing(&self) -> bool {

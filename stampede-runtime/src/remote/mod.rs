@@ -102,7 +102,8 @@ impl Remote {
     }
 
     pub async fn claim(&self, place: Place, ask: Ask) -> Claim {
-        let Some(session) = self.0.session() else {
+        // Closing waits for every lock, so it must not be given new ones.
+        let Some(session) = self.0.session().filter(|_| !self.0.closing.is_cancelled()) else {
             return Claim::Unavailable;
         };
         // If the caller has left by the time of the reply, the task drops the lock.

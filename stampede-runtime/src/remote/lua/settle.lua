@@ -25,7 +25,9 @@ if replaces then
   record.failures, record.retry, record.solo = 0, 0, 0
   -- If this was the last load to begin, no other may store any more.
   if number == record.begun then record.hold = 0 end
-elseif current and action ~= 'abandon' then
+elseif current and action == 'skip' then
+  record.failures, record.retry = 0, now + 200
+elseif current and action == 'fail' then
   record.failures = record.failures + 1
   record.retry = now + math.min(75 * 2 ^ math.min(record.failures - 1, 10), 7500)
 end

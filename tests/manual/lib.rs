@@ -1,0 +1,23 @@
+//! The manual's pages as documentation, so that their Rust samples are compiled and run as doctests.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "README.md",
+    architecture: "docs/architecture.md",
+    how_it_works: "docs/how-it-works.md",
+    invalidation: "docs/invalidation.md",
+    keys_and_values: "docs/keys-and-values.md",
+    migrating: "docs/migrating.md",
+    operating: "docs/operating.md",
+    options: "docs/options.md",
+    redis_format: "docs/redis-format.md",
+    strategies: "docs/strategies.md",
+    testing: "docs/testing.md",
+}
