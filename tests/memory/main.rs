@@ -1,1 +1,30 @@
-//! Behaviour in one process, with no Redis.
+//! The cache in one process, without Redis. Most tests run on tokio's paused clock, so their times
+//! are exact.
+
+mod background;
+mod builder;
+mod closures;
+mod conditions;
+mod deduplication;
+mod durations;
+mod entries;
+mod errors;
+mod eviction;
+mod gate;
+mod hottest;
+mod interruptions;
+mod jitter;
+mod limits;
+mod negative;
+mod outages;
+mod races;
+mod release;
+mod runtimes;
+mod spans;
+mod statistics;
+mod strategies;
+mod support;
+mod tags;
+mod testing;
+mod threads;
+mod timeout;
