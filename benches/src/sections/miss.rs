@@ -1,0 +1,78 @@
+//! A miss that nobody contends, with a body that costs nothing.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use test_support::Server;
+
+use super::redis_hit::{Latency, round_trips};
+use crate::contenders::Contender;
+use crate::contenders::Kind::*;
+use crate::contenders::Tier::{Both, Memory, Redis};
+use crate::harness::{interleave, pick};
+use crate::origin;
+use crate::report::{at_least, at_most, figure, heading, row, table};
+use crate::worker::{Request, Worker};
+
+pub fn run() {
+    heading(
+        "A miss that nobody contends",
+        "One task calls new keys, and the body costs nothing. In process, the cache starts empty \
+         and has room for all of them.",
+    );
+    let mut entrants = [Stampede, Moka, QuickDeadline, Cached, Amalgam].map(|kind| kind.on(Memory));
+    let misses = Request::Misses(Misses(pick(100_000, 5000)));
+    let local = interleave(pick(7, 1), &mut entrants, |&mut entrant, _| {
+        [Worker::start(entrant, "").ask(&misses)]
+    });
+    table("In process", &["Nanoseconds per call"]);
+    for (entrant, time) in entrants.iter().zip(&local) {
+        row(entrant, time);
+    }
+
+    let entrants = [
+        Stampede.on(Both),
+        Bare.on(Redis),
+        Cached.on(Redis),
+        Amalgam.on(Both),
+        Cachekit.on(Both),
+    ];
+    let (server, calls) = (Server::start(), pick(500, 50));
+    let mut workers = entrants.map(|entrant| Worker::start(entrant, &server.url()));
+    let shared = interleave(pick(7, 1), &mut workers, |worker, round| {
+        let first = round as u64 * calls;
+        [worker.ask(&Request::Latency(Latency::of(first..first + calls, true)))]
+    });
+    let trips = entrants.map(|entrant| round_trips(entrant, true));
+    table("On Redis", &["p50, µs", "Round trips"]);
+    for ((entrant, [time]), trips) in entrants.iter().zip(&shared).zip(trips) {
+        row(entrant, [time.to_string(), figure(trips)]);
+    }
+
+    table("Target", &["Result"]);
+    let ratio = local[1][0].over(&local[0][0]);
+    row(
+        "In process, times faster than moka: at least 1",
+        [at_least(ratio, 1.0)],
+    );
+    row("Round trips on Redis: at most 2", [at_most(trips[0], 2.0)]);
+}
+
+/// Calls the first so many keys, and gives the nanoseconds per call.
+#[derive(Serialize, Deserialize)]
+pub struct Misses(pub u64);
+
+impl Misses {
+    pub async fn run<C: Contender>(self) -> f64 {
+        // The first call builds the cache.
+        C::number(u64::MAX).await;
+        let began = Instant::now();
+        for key in 0..self.0 {
+            black_box(C::number(black_box(key)).await);
+        }
+        let elapsed = began.elapsed();
+        assert_eq!(origin::loads(), self.0 + 1, "every call is a miss");
+        elapsed.as_nanos() as f64 / self.0 as f64
+    }
+}

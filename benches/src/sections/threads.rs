@@ -1,0 +1,62 @@
+//! The same hot key on two threads.
+
+use test_support::Server;
+
+use super::hit::Keys;
+use crate::contenders::Entrant;
+use crate::contenders::Kind::*;
+use crate::contenders::Tier::{Both, Memory};
+use crate::harness::{interleave, pick};
+use crate::report::{at_least, figure, heading, row, table};
+
+const ENTRANTS: [Entrant; 7] = [
+    Stampede.on(Memory),
+    QuickDeadline.on(Memory),
+    Quick.on(Memory),
+    Moka.on(Memory),
+    Cached.on(Memory),
+    Amalgam.on(Memory),
+    Cachekit.on(Both),
+];
+
+pub fn run() {
+    heading(
+        "One hot key on two threads",
+        "Nanoseconds per call on each thread. The targets are for the `u64`: with an \
+         `Arc<String>`, the threads contend for the value's own reference count.",
+    );
+    let server = Server::start();
+    for text in [false, true] {
+        let keys = Keys { text, count: 1 };
+        let mut workers = ENTRANTS.map(|entrant| keys.worker(entrant, &server.url()));
+        let times = interleave(pick(7, 1), &mut workers, |worker, _| {
+            [1, 2].map(|threads| keys.time(worker, threads))
+        });
+        table(
+            &keys.name(),
+            &["1 thread", "2 threads", "Gain in throughput"],
+        );
+        for (entrant, [one, two]) in ENTRANTS.iter().zip(&times) {
+            row(
+                entrant,
+                [
+                    one.to_string(),
+                    two.to_string(),
+                    figure(2.0 * one.over(two)),
+                ],
+            );
+        }
+        if !text {
+            let ([one, two], [_, quick]) = (&times[0], &times[1]);
+            table("Target", &["Result"]);
+            row(
+                "Throughput over that of 1 thread: at least 1.8",
+                [at_least(2.0 * one.over(two), 1.8)],
+            );
+            row(
+                "Times faster than quick_cache with a deadline: at least 1.7",
+                [at_least(quick.over(two), 1.7)],
+            );
+        }
+    }
+}
