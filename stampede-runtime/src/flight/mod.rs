@@ -14,10 +14,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::{Notify, Semaphore, TryAcquireError};
+#[cfg(not(test))]
+use tokio::sync::Semaphore;
+use tokio::sync::{Notify, TryAcquireError};
 
 #[cfg(test)]
-use self::tests::Mutex;
+use self::tests::{Mutex, Semaphore};
 use crate::clock::{Clock, Time};
 use crate::fence::Stamp;
 use crate::memory::{KeyBytes, Order};

@@ -1,1 +1,318 @@
-pub(super) use std::sync::Mutex;
+//! The hand-over, under the interleavings that shuttle chooses.
+//!
+//! Threads can switch at each use of a lock or of the turns. A caller who is never woken shows as
+//! a deadlock.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use shuttle::future::block_on;
+use shuttle::rand::{Rng, thread_rng};
+use shuttle::scheduler::{DfsScheduler, PctScheduler, RandomScheduler, Scheduler};
+pub(super) use shuttle::sync::Mutex;
+use shuttle::{Config, Runner, thread};
+use tokio::sync::{AcquireError, SemaphorePermit, TryAcquireError};
+
+use super::{Flights, Seat, Turn, Waited, next_order};
+use crate::clock::Clock;
+use crate::digest::Digest;
+use crate::fence::Fences;
+use crate::memory::KeyBytes;
+
+/// No timer ends within a test. A takeover comes from a caller who says that it is much later.
+const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
+
+const SCHEDULES: usize = 3000;
+
+/// Tokio's semaphore, with a chance to switch threads before each use.
+pub(super) struct Semaphore(tokio::sync::Semaphore);
+
+impl Semaphore {
+    pub fn new(permits: usize) -> Self {
+        Self(tokio::sync::Semaphore::new(permits))
+    }
+
+    pub async fn acquire(&self) -> Result<SemaphorePermit<'_>, AcquireError> {
+        self.after_switch().acquire().await
+    }
+
+    pub fn try_acquire(&self) -> Result<SemaphorePermit<'_>, TryAcquireError> {
+        self.after_switch().try_acquire()
+    }
+
+    pub fn add_permits(&self, permits: usize) {
+        self.after_switch().add_permits(permits);
+    }
+
+    pub fn close(&self) {
+        self.after_switch().close();
+    }
+
+    fn after_switch(&self) -> &tokio::sync::Semaphore {
+        switch();
+        &self.0
+    }
+}
+
+fn switch() {
+    thread::sleep(Duration::ZERO);
+}
+
+/// How a caller comes, and what it does while another leads.
+#[derive(Clone, Copy, PartialEq)]
+enum Arrival {
+    Waits,
+    /// Queues for a turn, and is cancelled.
+    Leaves,
+    /// Finds any leader overdue.
+    Late,
+    Invalidates,
+    Anew,
+}
+
+/// What a caller does with a turn.
+#[derive(Clone, Copy)]
+enum Ending {
+    Finishes,
+    /// Gives the turn to another thread and watches from a second seat, as for a background load.
+    Delegates,
+    Fails,
+    Cancelled,
+    /// A broken hand-over: the turn is never passed on.
+    Leaks,
+}
+
+/// One key's flights, and the test's own record of them. An outcome is its flight's serial number.
+struct Key {
+    flights: Arc<Flights<u64>>,
+    fences: Fences,
+    leaders: AtomicU32,
+    /// One, and one more for each event that may add a leader.
+    allowed: AtomicU32,
+    /// Every flight from before the last invalidation has a lower serial number.
+    invalidated_at: AtomicU64,
+}
+
+impl Key {
+    fn new() -> Arc<Self> {
+        Arc::new(Self {
+            flights: Flights::new(),
+            fences: Fences::default(),
+            leaders: AtomicU32::new(0),
+            allowed: AtomicU32::new(1),
+            invalidated_at: AtomicU64::new(0),
+        })
+    }
+
+    fn join(&self, anew: bool) -> Seat<u64> {
+        let least = match anew {
+            true => next_order().0,
+            false => self.invalidated_at.load(SeqCst),
+        };
+        let stamp = || self.fences.stamp(Digest::of(&[]), &[]);
+        let seat = (self.flights).join(&KeyBytes::new(), anew, Clock::System.now(), stamp);
+        assert!(seat.flight.serial >= least, "joined an older flight");
+        seat
+    }
+
+    fn call(self: &Arc<Self>, arrival: Arrival, ending: Ending) {
+        let mut now = Clock::System.now();
+        match arrival {
+            Arrival::Waits | Arrival::Leaves => {}
+            Arrival::Anew => self.allow_another(),
+            Arrival::Late => {
+                self.allow_another();
+                now = now + 2 * PATIENCE;
+            }
+            Arrival::Invalidates => {
+                self.allow_another();
+                self.fences.invalidate(Digest::of(&[]));
+                self.invalidated_at.store(next_order().0, SeqCst);
+            }
+        }
+        let seat = self.join(arrival == Arrival::Anew);
+        let serial = seat.flight.serial;
+        let waited = match seat.try_lead(now, PATIENCE) {
+            Ok(turn) => Waited::Turn(turn),
+            Err(seat) if arrival == Arrival::Leaves => {
+                let mut wait = pin!(seat.wait(&Clock::System, PATIENCE));
+                match wait.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                    Poll::Ready(waited) => waited,
+                    Poll::Pending => return switch(),
+                }
+            }
+            Err(seat) => block_on(seat.wait(&Clock::System, PATIENCE)),
+        };
+        match waited {
+            Waited::Outcome(outcome) => assert_eq!(outcome, serial, "another flight's outcome"),
+            Waited::Turn(turn) => self.lead(turn, ending),
+        }
+    }
+
+    fn lead(self: &Arc<Self>, turn: Turn<u64>, ending: Ending) {
+        let leaders = self.leaders.fetch_add(1, SeqCst) + 1;
+        assert!(
+            leaders <= self.allowed.load(SeqCst),
+            "too many turns at once"
+        );
+        switch();
+        self.leaders.fetch_sub(1, SeqCst);
+
+        let serial = turn.order().0;
+        match ending {
+            Ending::Finishes => turn.finish(|| serial),
+            Ending::Delegates => {
+                let (seat, key) = (turn.seat().clone(), self.clone());
+                let task = thread::spawn(move || key.lead(turn, Ending::Finishes));
+                block_on(seat.until(|progress| progress.finished));
+                assert_eq!(seat.outcome(), Some(&serial));
+                task.join().unwrap();
+            }
+            Ending::Fails => {
+                self.allow_another();
+                turn.fail();
+            }
+            Ending::Cancelled => drop(turn),
+            Ending::Leaks => std::mem::forget(turn),
+        }
+    }
+
+    fn allow_another(&self) {
+        self.allowed.fetch_add(1, SeqCst);
+    }
+
+    /// Runs the callers at once, until all have returned.
+    fn race(self: &Arc<Self>, callers: impl IntoIterator<Item = (Arrival, Ending)>) {
+        let spawn = |(arrival, ending)| {
+            let key = self.clone();
+            thread::spawn(move || key.call(arrival, ending))
+        };
+        for caller in callers.into_iter().map(spawn).collect::<Vec<_>>() {
+            caller.join().unwrap();
+        }
+    }
+
+    fn assert_unlisted(&self) {
+        assert_eq!(self.flights.len(), 0, "a flight stays listed");
+    }
+}
+
+fn run(scheduler: impl Scheduler + 'static, test: impl Fn() + Send + Sync + 'static) {
+    let mut config = Config::new();
+    config.stack_size = 256 << 10;
+    Runner::new(scheduler, config).run(test);
+}
+
+/// Uniform schedules switch often; those of PCT let one thread fall far behind.
+fn explore(test: impl Fn() + Copy + Send + Sync + 'static) {
+    run(RandomScheduler::new_from_seed(1, SCHEDULES), test);
+    run(PctScheduler::new_from_seed(1, 3, SCHEDULES), test);
+}
+
+/// Four callers, each drawn from these.
+fn explore_mixes(arrivals: &'static [Arrival], endings: &'static [Ending]) {
+    fn pick<T: Copy>(choices: &[T]) -> T {
+        choices[thread_rng().gen_range(0..choices.len())]
+    }
+
+    explore(move || {
+        let key = Key::new();
+        key.race([(); 4].map(|()| (pick(arrivals), pick(endings))));
+        key.assert_unlisted();
+    });
+}
+
+#[test]
+fn two_callers_never_lead_at_once_in_any_interleaving() {
+    for arrival in [Arrival::Waits, Arrival::Leaves] {
+        for ending in [Ending::Finishes, Ending::Cancelled] {
+            run(DfsScheduler::new(None, false), move || {
+                let key = Key::new();
+                let first = key.join(false).try_lead(Clock::System.now(), PATIENCE);
+                let second = thread::spawn({
+                    let key = key.clone();
+                    move || key.call(arrival, Ending::Finishes)
+                });
+                key.lead(first.ok().expect("a new flight has a turn"), ending);
+                second.join().unwrap();
+                key.assert_unlisted();
+            });
+        }
+    }
+}
+
+#[test]
+fn cancellations_and_finishes_leave_one_leader_and_no_waiter_behind() {
+    explore_mixes(
+        &[Arrival::Waits, Arrival::Leaves],
+        &[Ending::Finishes, Ending::Delegates, Ending::Cancelled],
+    );
+}
+
+#[test]
+fn a_failure_or_a_takeover_adds_at_most_one_leader() {
+    explore_mixes(
+        &[
+            Arrival::Waits,
+            Arrival::Waits,
+            Arrival::Leaves,
+            Arrival::Late,
+        ],
+        &[
+            Ending::Finishes,
+            Ending::Delegates,
+            Ending::Fails,
+            Ending::Cancelled,
+        ],
+    );
+}
+
+#[test]
+fn a_caller_after_an_invalidation_never_joins_an_older_flight() {
+    explore_mixes(
+        &[
+            Arrival::Waits,
+            Arrival::Leaves,
+            Arrival::Invalidates,
+            Arrival::Anew,
+        ],
+        &[
+            Ending::Finishes,
+            Ending::Delegates,
+            Ending::Fails,
+            Ending::Cancelled,
+        ],
+    );
+}
+
+#[test]
+fn a_late_caller_frees_the_waiters_of_a_leader_who_never_returns() {
+    explore(|| {
+        let key = Key::new();
+        let stuck = key.join(false).try_lead(Clock::System.now(), PATIENCE);
+        let arrivals = [Arrival::Waits, Arrival::Leaves, Arrival::Late];
+        key.race(arrivals.map(|arrival| (arrival, Ending::Cancelled)));
+        drop(stuck);
+        key.assert_unlisted();
+    });
+}
+
+#[test]
+fn a_leader_who_waits_for_a_loan_always_hears_of_it() {
+    explore(|| {
+        let key = Key::new();
+        let (leader, lender) = (key.join(false), key.join(false));
+        let lender = thread::spawn(move || lender.lend());
+        block_on(leader.until(|progress| progress.lent));
+        lender.join().unwrap();
+    });
+}
+
+#[test]
+#[should_panic(expected = "deadlock")]
+fn a_turn_that_is_not_passed_on_is_caught() {
+    explore_mixes(&[Arrival::Waits], &[Ending::Leaks]);
+}
