@@ -1,0 +1,147 @@
+//! `invalidate`, `expire`, `peek` and `set`, across caches.
+
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use stampede::cached;
+use test_support::eventually;
+
+use crate::support::{Down, Fleet, Node, builder, hold_reply, spawn};
+
+#[cached(
+    ttl = "1h",
+    strategy = "stale",
+    stale_if_error = "1d",
+    tags("row:{id}"),
+    entry = row_entry,
+    skip(node),
+    cache = node.cache
+)]
+async fn row(node: &Node, id: u32) -> Result<u32, Down> {
+    node.origin.read().await
+}
+
+/// Two nodes with copies of keys 7 and 8, whose row has since changed.
+async fn warm() -> (Fleet, Node, Node) {
+    let fleet = Fleet::start();
+    let (a, b) = (fleet.node().await, fleet.node().await);
+    for (node, id) in [(&a, 7), (&b, 7), (&a, 8), (&b, 8)] {
+        assert_eq!(row(node, id).await, Ok(1));
+    }
+    fleet.origin.write();
+    (fleet, a, b)
+}
+
+#[tokio::test]
+async fn invalidate_drops_one_key_in_every_cache() {
+    let (fleet, a, b) = warm().await;
+    row_entry(&a, 7).invalidate().await.unwrap();
+    assert_eq!(row(&a, 7).await, Ok(2));
+    b.catch_up_with(&a).await;
+    assert_eq!((row(&b, 7).await, row(&b, 8).await), (Ok(2), Ok(1)));
+    assert_eq!(fleet.origin.loads(), 3);
+}
+
+#[tokio::test]
+async fn a_cache_that_has_never_called_the_function_or_connected_can_invalidate_it() {
+    let (fleet, a, _) = warm().await;
+    let writer = Node {
+        cache: builder(&fleet.server.url()).build().unwrap(),
+        origin: fleet.origin.clone(),
+    };
+    row_entry(&writer, 7).invalidate().await.unwrap();
+    a.catch_up_with(&writer).await;
+    assert_eq!(row(&a, 7).await, Ok(2));
+}
+
+#[tokio::test]
+async fn when_the_load_after_an_invalidation_fails_no_cache_falls_back_on_the_old_value() {
+    let (fleet, a, b) = warm().await;
+    fleet.origin.go_down();
+    row_entry(&a, 7).invalidate().await.unwrap();
+    a.cache.invalidate_tag("row:8").await.unwrap();
+    b.catch_up_with(&a).await;
+    for node in [a, b, fleet.node().await] {
+        assert_eq!(
+            (row(&node, 7).await, row(&node, 8).await),
+            (Err(Down), Err(Down))
+        );
+    }
+}
+
+#[tokio::test]
+async fn after_expire_every_cache_serves_the_old_value_while_one_refreshes() {
+    let (fleet, a, b) = warm().await;
+    row_entry(&a, 7).expire().await.unwrap();
+    b.catch_up_with(&a).await;
+    let mut refresh = fleet.origin.hold_next_load();
+    assert_eq!(row(&b, 7).await, Ok(1));
+    refresh.reached().await;
+    assert_eq!(row(&a, 7).await, Ok(1));
+    assert_eq!(row(&fleet.node().await, 7).await, Ok(1));
+
+    refresh.release();
+    for node in [&a, &b] {
+        eventually("the new value is served", async || {
+            row(node, 7).await == Ok(2)
+        })
+        .await;
+    }
+    assert_eq!(fleet.origin.loads(), 3);
+}
+
+#[tokio::test]
+async fn peek_reads_redis_and_neither_loads_nor_waits() {
+    let (fleet, a, _) = warm().await;
+    let node = fleet.node().await;
+    assert_eq!(row_entry(&node, 7).peek().await, Some(1));
+    assert_eq!(row_entry(&node, 9).peek().await, None);
+    assert_eq!((fleet.origin.loads(), fleet.entry_keys().len()), (2, 2));
+
+    let mut load = fleet.origin.hold_next_load();
+    let _call = spawn!(row(&a, 9));
+    load.reached().await;
+    assert_eq!(row_entry(&node, 9).peek().await, None);
+}
+
+#[tokio::test]
+async fn set_replaces_the_value_in_every_cache_without_a_load() {
+    let (fleet, a, b) = warm().await;
+    row_entry(&a, 7).set(40).await.unwrap();
+    assert_eq!(row(&a, 7).await, Ok(40));
+    b.catch_up_with(&a).await;
+    assert_eq!(row(&b, 7).await, Ok(40));
+    assert_eq!(row(&fleet.node().await, 7).await, Ok(40));
+    assert_eq!(fleet.origin.loads(), 2);
+}
+
+#[tokio::test]
+async fn a_value_that_was_set_has_the_tags_of_its_key() {
+    let (_fleet, a, b) = warm().await;
+    row_entry(&a, 7).set(40).await.unwrap();
+    b.cache.invalidate_tag("row:7").await.unwrap();
+    assert_eq!(row(&b, 7).await, Ok(2));
+}
+
+#[tokio::test]
+async fn a_set_that_is_cancelled_after_it_was_sent_leaves_no_old_copy_in_its_own_cache() {
+    let fleet = Fleet::start();
+    let (node, proxy) = fleet.proxied_node().await;
+    row(&node, 7).await.unwrap();
+    let mut set = Box::pin(async { row_entry(&node, 7).set(40).await });
+
+    // A `set` claims the entry and then writes it, and goes no further than it is polled.
+    let work = fleet.work();
+    let context = &mut Context::from_waker(Waker::noop());
+    assert!(set.as_mut().poll(context).is_pending());
+    eventually("the entry is claimed", async || fleet.work() > work).await;
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    let _ = hold_reply(&fleet, &proxy, || set.as_mut().poll(context)).await;
+    drop(set);
+    proxy.silence(false);
+
+    let other = fleet.node().await;
+    assert_eq!(row(&other, 7).await, Ok(40));
+    node.catch_up_with(&other).await;
+    assert_eq!(row(&node, 7).await, Ok(40));
+}

@@ -1,0 +1,79 @@
+//! Functions' names in Redis.
+
+use stampede::{Rules, cached};
+use test_support::logs;
+
+use crate::support::{Fleet, HOUR, Node};
+
+fn warnings(name: &str) -> Vec<String> {
+    let mut lines = logs(name);
+    lines.retain(|line| line.contains("WARN"));
+    lines
+}
+
+#[tokio::test]
+async fn two_definitions_with_one_name_are_noticed_and_never_share_a_value() {
+    #[cached(ttl = "1h", name = "claimed-twice", skip(node), cache = node.cache)]
+    async fn price(node: &Node, _id: u32) -> u32 {
+        node.origin.read().await.unwrap() * 100
+    }
+    #[cached(ttl = "1h", name = "claimed-twice", skip(node), cache = node.cache)]
+    async fn stock(node: &Node, _id: u32) -> u32 {
+        node.origin.read().await.unwrap()
+    }
+    logs("");
+    let fleet = Fleet::start();
+    let node = fleet.node().await;
+    for id in [7, 8, 7, 8] {
+        assert_eq!((price(&node, id).await, stock(&node, id).await), (100, 1));
+    }
+    let warnings = warnings("claimed-twice");
+    assert_eq!(warnings.len(), 1);
+    assert_eq!(warnings[0].matches("names.rs").count(), 2, "{warnings:?}");
+}
+
+#[tokio::test]
+async fn methods_of_one_name_on_two_types_have_their_own_entries() {
+    struct Prices;
+    struct Stock;
+    impl Prices {
+        #[cached(ttl = "1h", skip(node), cache = node.cache)]
+        async fn get(node: &Node, _id: u32) -> u32 {
+            node.origin.read().await.unwrap() * 100
+        }
+    }
+    impl Stock {
+        #[cached(ttl = "1h", skip(node), cache = node.cache)]
+        async fn get(node: &Node, _id: u32) -> u32 {
+            node.origin.read().await.unwrap()
+        }
+    }
+    let fleet = Fleet::start();
+    for _ in 0..2 {
+        assert_eq!(Prices::get(&fleet.node().await, 7).await, 100);
+        assert_eq!(Stock::get(&fleet.node().await, 7).await, 1);
+    }
+    assert_eq!(fleet.origin.loads(), 2);
+}
+
+#[tokio::test]
+async fn a_name_may_hold_any_text_and_names_that_look_alike_in_redis_stay_apart() {
+    let fleet = Fleet::start();
+    let (a, b) = (fleet.node().await, fleet.node().await);
+    let get = async |node: &Node, name: &str| {
+        let function = node.cache.function::<u32>(name, Rules::new(HOUR)).build();
+        function.unwrap().key(&7).get(|| node.origin.read()).await
+    };
+    let long = ["a", "b"].map(|end| "☃".repeat(300) + end);
+    let names = [
+        "a b", "a_b", "a\nb", "a{b", "version", "pulse", "*", &long[0], &long[1],
+    ];
+    for name in names {
+        let row = fleet.origin.write();
+        assert_eq!(get(&a, name).await, Ok(row));
+        fleet.origin.write();
+        assert_eq!(get(&b, name).await, Ok(row));
+        b.cache.clear_function(name).await.unwrap();
+        assert_eq!(get(&b, name).await, Ok(row + 1));
+    }
+}

@@ -1,0 +1,128 @@
+//! Which values make the trip through Redis, and what becomes of those that cannot.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::Commands;
+use serde::{Deserialize, Serialize};
+use stampede::cached;
+use test_support::{eventually, logs};
+
+use crate::support::{Down, Fleet, Node, spawn};
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+struct Lossy {
+    #[serde(skip)]
+    row: u32,
+}
+
+#[tokio::test]
+async fn a_value_that_does_not_read_back_stays_in_its_cache_with_one_warning() {
+    #[cached(ttl = "1h", name = "lossy-and-logged", skip(node), cache = node.cache)]
+    async fn lossy(node: &Node, _id: u32) -> Result<Lossy, Down> {
+        node.origin.read().await.map(|row| Lossy { row })
+    }
+    logs("");
+    let fleet = Fleet::start();
+    let node = fleet.node().await;
+    for id in [1, 2, 3, 1, 2, 3] {
+        assert_eq!(lossy(&node, id).await, Ok(Lossy { row: 1 }));
+    }
+    assert_eq!(fleet.origin.loads(), 3);
+    let mut warnings = logs("lossy-and-logged");
+    warnings.retain(|line| line.contains("WARN"));
+    assert!(
+        matches!(&warnings[..], [line] if line.contains("read back")),
+        "{warnings:?}"
+    );
+
+    for record in fleet.records() {
+        let stored = fleet
+            .server
+            .connect()
+            .hexists(&record.key, record.value_field());
+        assert_eq!(stored, Ok(false));
+    }
+    fleet.origin.write();
+    assert_eq!(lossy(&fleet.node().await, 1).await, Ok(Lossy { row: 2 }));
+}
+
+#[tokio::test]
+async fn caches_that_waited_for_a_value_that_does_not_read_back_load_side_by_side() {
+    #[cached(ttl = "1h", skip(node), cache = node.cache)]
+    async fn lossy(node: &Node) -> Result<Lossy, Down> {
+        node.origin.read().await.map(|row| Lossy { row })
+    }
+    let fleet = Fleet::start();
+    let nodes = [fleet.node().await, fleet.node().await, fleet.node().await];
+    let [first, second, third] = [(); 3].map(|()| fleet.origin.hold_next_load());
+    let calls = nodes.each_ref().map(|node| spawn!(lossy(&node)));
+    fleet.until_a_cache_waits_for_the_lock().await;
+
+    first.release();
+    let took = eventually("both load", async || fleet.origin.loads() == 3).await;
+    assert!(
+        took < Duration::from_secs(10),
+        "one waited out its patience"
+    );
+    drop((second, third));
+    for call in calls {
+        assert_eq!(call.await.unwrap(), Ok(Lossy { row: 1 }));
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+struct Page {
+    text: String,
+    /// MessagePack reads `Some(None)` as `None`.
+    author: Option<Option<u32>>,
+    /// bincode cannot read a value that this leaves out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    links: Vec<u32>,
+}
+
+#[cached(ttl = "1h", skip(node, page), cache = node.cache)]
+async fn as_message_pack(node: &Node, page: &Page) -> Result<Arc<Page>, Down> {
+    node.origin.read().await.map(|_| Arc::new(page.clone()))
+}
+
+#[cached(ttl = "1h", codec = "bincode", skip(node, page), cache = node.cache)]
+async fn as_bincode(node: &Node, page: &Page) -> Result<Arc<Page>, Down> {
+    node.origin.read().await.map(|_| Arc::new(page.clone()))
+}
+
+/// Whether a second cache gets the value without a load: under MessagePack, and under bincode.
+async fn is_shared(page: Page) -> (bool, bool) {
+    let fleet = Fleet::start();
+    let nodes = [fleet.node().await, fleet.node().await];
+    for node in &nodes {
+        assert!(*as_message_pack(node, &page).await.unwrap() == page);
+    }
+    let first_loads = fleet.origin.loads();
+    for node in &nodes {
+        assert!(*as_bincode(node, &page).await.unwrap() == page);
+    }
+    (first_loads == 1, fleet.origin.loads() - first_loads == 1)
+}
+
+fn page() -> Page {
+    Page {
+        text: "ünï☃\0\r\n".to_owned(),
+        author: Some(Some(7)),
+        links: vec![1, 2],
+    }
+}
+
+#[tokio::test]
+async fn both_codecs_share_small_values_and_one_of_4_mib() {
+    assert_eq!(is_shared(page()).await, (true, true));
+    let text = "x".repeat(4 << 20);
+    assert_eq!(is_shared(Page { text, ..page() }).await, (true, true));
+}
+
+#[tokio::test]
+async fn each_codec_keeps_out_of_redis_the_values_that_it_would_change() {
+    let (author, links) = (Some(None), Vec::new());
+    assert_eq!(is_shared(Page { author, ..page() }).await, (false, true));
+    assert_eq!(is_shared(Page { links, ..page() }).await, (true, false));
+}

@@ -1,0 +1,110 @@
+//! The functions and keys that the clients use: every tier under every strategy, with a short and
+//! a long life.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stampede::{Cache, Function, Rules, Strategy, Tier};
+
+use crate::ledger::{Ledger, SourceId};
+
+const TIERS: [Tier; 3] = [Tier::Both, Tier::Memory, Tier::Redis];
+const WINDOW: Duration = Duration::from_millis(150);
+const STRATEGIES: [Strategy; 3] = [
+    Strategy::Lock,
+    Strategy::Stale {
+        window: Some(WINDOW),
+    },
+    Strategy::XFetch { beta: 5.0 },
+];
+
+/// The first expires all the time. The second outlasts `offline_ttl`, which then has to end it.
+const TTLS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(5)];
+const JITTER: f64 = 0.2;
+const IF_ERROR: Duration = Duration::from_millis(300);
+
+const FUNCTIONS: usize = TIERS.len() * STRATEGIES.len() * TTLS.len();
+
+/// Each function has this many keys that are written all the time, to make races, and as many
+/// that are seldom written, so that values grow old.
+const BUSY_IDS: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub function: usize,
+    pub id: u8,
+}
+
+impl Key {
+    pub fn to_read(random: &mut fastrand::Rng) -> Self {
+        Self {
+            function: random.usize(..FUNCTIONS),
+            id: random.u8(..2 * BUSY_IDS),
+        }
+    }
+
+    pub fn to_write(random: &mut fastrand::Rng) -> Self {
+        let ids = if random.u8(..20) == 0 {
+            2 * BUSY_IDS
+        } else {
+            BUSY_IDS
+        };
+        Self {
+            function: random.usize(..FUNCTIONS),
+            id: random.u8(..ids),
+        }
+    }
+
+    /// Keys with one id share a tag across the functions.
+    pub fn tag(self) -> String {
+        format!("id:{}", self.id)
+    }
+
+    pub fn tier(self) -> Tier {
+        TIERS[self.function % TIERS.len()]
+    }
+
+    /// The greatest age at which its rules let a value be served.
+    pub fn longest_life(self) -> Duration {
+        let window = match self.strategy() {
+            Strategy::Stale { .. } => WINDOW,
+            _ => Duration::ZERO,
+        };
+        self.ttl().mul_f64(1.0 + JITTER) + window.max(self.stale_if_error())
+    }
+
+    fn strategy(self) -> Strategy {
+        STRATEGIES[self.function / TIERS.len() % STRATEGIES.len()]
+    }
+
+    fn ttl(self) -> Duration {
+        TTLS[self.function / TIERS.len() / STRATEGIES.len()]
+    }
+
+    fn stale_if_error(self) -> Duration {
+        if self.function.is_multiple_of(2) {
+            IF_ERROR
+        } else {
+            Duration::ZERO
+        }
+    }
+}
+
+/// In the order that [`Key::function`] counts them.
+pub fn declare(cache: &Cache, ledger: &Arc<Ledger>) -> Vec<Function<SourceId>> {
+    let declare = |function| {
+        let (key, ledger) = (Key { function, id: 0 }, ledger.clone());
+        let rules = Rules::new(key.ttl())
+            .jitter(JITTER)
+            .strategy(key.strategy())
+            .stale_if_error(key.stale_if_error())
+            .cache_if(move |&source: &SourceId| {
+                // The cache has begun to count the value's age by now, however threads were scheduled.
+                ledger.note_birth(source);
+                !source.is_multiple_of(50)
+            });
+        let builder = cache.function(format!("function-{function}"), rules);
+        builder.tier(key.tier()).build().unwrap()
+    };
+    (0..FUNCTIONS).map(declare).collect()
+}
