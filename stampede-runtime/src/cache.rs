@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use crate::builder::Settings;
 use crate::clock::Time;
 use crate::digest::Digest;
-use crate::fence::{Change, Fences};
+use crate::fence::{Change, Fences, Stamp};
 use crate::identity::Identity;
 use crate::instance::{Family, Instance};
 use crate::memory::Memory;
@@ -122,6 +122,8 @@ impl Cache {
         if let Some(remote) = &self.0.remote {
             remote.shutdown().await;
         }
+        #[cfg(feature = "metrics")]
+        stats::publish(&self.0);
     }
 
     pub(crate) fn new(settings: Settings, topology: Option<Topology>) -> Self {
@@ -159,9 +161,9 @@ impl Cache {
         &self,
         identity: &Identity,
     ) -> Instance<V> {
-        self.0
-            .upkeep
-            .call_once(|| drop(driver::handle().spawn(upkeep(Arc::downgrade(&self.0)))));
+        self.0.upkeep.call_once(|| {
+            driver::handle().spawn(upkeep(Arc::downgrade(&self.0), self.0.stamp_of_all()));
+        });
         Instance::new(self.family(&identity.name), identity, |scope| {
             self.0.fences.invalidate(scope)
         })
@@ -195,11 +197,16 @@ impl Core {
 
     /// Makes a change here, then in Redis and every other process.
     pub async fn carry_out(&self, order: Order) -> Result<(), Error> {
-        self.fences.apply(order.change, order.scope, self.now());
-        match &self.remote {
-            Some(remote) => remote.send(order).await,
+        match self.begin(order) {
+            Some(sent) => sent.await,
             None => Ok(()),
         }
+    }
+
+    /// As `carry_out`. It goes ahead whether or not its result is awaited.
+    pub fn begin(&self, order: Order) -> Option<impl Future<Output = Result<(), Error>>> {
+        self.fences.apply(order.change, order.scope, self.now());
+        self.remote.as_ref().map(|remote| remote.send(order))
     }
 
     /// When a copy, confirmed at that time, may have missed an invalidation for too long.
@@ -213,20 +220,27 @@ impl Core {
         confirmed.max(remote.heard_at()) + self.settings.offline_ttl.mul_f64(share)
     }
 
+    fn stamp_of_all(&self) -> Stamp {
+        self.fences.stamp(self.scope, &[])
+    }
+
     fn function_scope(&self, name: &str) -> Digest {
         Digest::of(&[b"function", &self.scope.0, name.as_bytes()])
     }
 }
 
+#[cfg(feature = "metrics")]
+impl Drop for Core {
+    fn drop(&mut self) {
+        stats::publish(self);
+    }
+}
+
 /// Releases dead copies and publishes metrics, for as long as the cache lives.
-async fn upkeep(cache: Weak<Core>) {
-    let mut since_clear = None;
+async fn upkeep(cache: Weak<Core>, mut last_round: Stamp) {
     while let Some(core) = cache.upgrade() {
-        let before = since_clear.replace(core.fences.stamp(core.scope, &[]));
-        core.memory.sweep(
-            core.now(),
-            before.is_some_and(|stamp| stamp.is_invalidated()),
-        );
+        let cleared = std::mem::replace(&mut last_round, core.stamp_of_all()).is_invalidated();
+        core.memory.sweep(core.now(), cleared);
         #[cfg(feature = "metrics")]
         stats::publish(&core);
         drop(core);

@@ -125,7 +125,7 @@ impl<V: Clone + Send + Sync + 'static> ValueEntry<V> {
     }
 
     /// Stores `value` as if it had just been loaded. Like an invalidation, this reaches every
-    /// process and wins over every load that began before it.
+    /// process and wins over every load that began before it. If it is cancelled, it invalidates.
     ///
     /// # Errors
     ///

@@ -6,15 +6,16 @@
 //! breaks its fence for good, so every copy and every load from before is known by its stamp, at a
 //! cost that does not depend on their number. A fence lives only as long as a stamp holds it.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use smallvec::SmallVec;
 
-use crate::clock::{AtomicTime, Time};
+use crate::clock::Time;
 use crate::digest::Digest;
 use crate::sync::locked;
 
+type Expiry = OnceLock<Time>;
 type Standing = Mutex<foldhash::HashMap<Digest, Weak<Fence>>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,9 +34,10 @@ pub(crate) struct Fences {
 struct Fence {
     scope: Digest,
     broken: AtomicBool,
-    /// How often the scope's freshness was ended, and when last.
-    expiries: AtomicU32,
-    expired_at: AtomicTime,
+    /// When the scope's freshness was first ended.
+    first_expiry: Expiry,
+    /// After that, the cell for the next time. Each stamp goes by the first time after it was taken.
+    next_expiry: Mutex<Option<Arc<Expiry>>>,
     standing: Arc<Standing>,
 }
 
@@ -43,7 +45,8 @@ struct Fence {
 pub(crate) struct Stamp {
     /// The address's fence comes first.
     fences: SmallVec<[Arc<Fence>; 3]>,
-    expiries: u32,
+    /// `None` stands for the address's first.
+    expiry: Option<Arc<Expiry>>,
 }
 
 impl Fences {
@@ -57,8 +60,8 @@ impl Fences {
                     let fence = Arc::new(Fence {
                         scope,
                         broken: AtomicBool::new(false),
-                        expiries: AtomicU32::new(0),
-                        expired_at: AtomicTime::new(Time::MAX),
+                        first_expiry: Expiry::new(),
+                        next_expiry: Mutex::default(),
                         standing: self.standing.clone(),
                     });
                     *slot = Arc::downgrade(&fence);
@@ -66,10 +69,8 @@ impl Fences {
                 })
             })
             .collect::<SmallVec<[_; 3]>>();
-        Stamp {
-            expiries: fences[0].expiries.load(SeqCst),
-            fences,
-        }
+        let expiry = locked(fences[0].next_expiry.lock()).clone();
+        Stamp { fences, expiry }
     }
 
     /// Changes whenever any stamp may have. While it stands, a stamp needs no second look.
@@ -102,8 +103,12 @@ impl Fences {
             .get(&address)
             .and_then(Weak::upgrade);
         if let Some(fence) = fence {
-            fence.expired_at.set(now);
-            fence.expiries.fetch_add(1, SeqCst);
+            let mut next = locked(fence.next_expiry.lock());
+            let expiry = next.replace(Arc::default());
+            expiry
+                .as_deref()
+                .unwrap_or(&fence.first_expiry)
+                .get_or_init(|| now);
             self.generation.fetch_add(1, SeqCst);
         }
     }
@@ -120,8 +125,11 @@ impl Stamp {
 
     /// When the address's freshness was ended, if that happened after the stamp was taken.
     pub fn expired_at(&self) -> Option<Time> {
-        let address = &self.fences[0];
-        (address.expiries.load(SeqCst) != self.expiries).then(|| address.expired_at.get())
+        self.expiry
+            .as_deref()
+            .unwrap_or(&self.fences[0].first_expiry)
+            .get()
+            .copied()
     }
 
     /// Whether work that began with this stamp may still be joined and stored.

@@ -40,7 +40,7 @@ pub(crate) struct Instance<V> {
     pub family: Arc<Family>,
     pub shelf: Arc<Shelf<V>>,
     pub flights: Arc<Flights<Outcome<V>>>,
-    /// Refreshes under `Tier::Redis`. Callers there must go on reading Redis, not join one.
+    /// Refreshes that callers must not join, because they can go on reading Redis meanwhile.
     pub side_flights: Arc<Flights<Outcome<V>>>,
     pub tier: Tier,
     pub variant: Digest,

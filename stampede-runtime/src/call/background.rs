@@ -1,7 +1,8 @@
 //! Loads that run in a task of their own, on the caller's runtime.
 //!
-//! Such a load outlives its callers, but not without end: once its own caller has left, it is
-//! dropped when two later loads of the key have started, or when it could no longer be stored.
+//! Such a load outlives its callers, but not without end. Once its own caller has left and
+//! `patience` is up, it is dropped if two later loads of the key have started, or if it could no
+//! longer be stored.
 
 use std::pin::Pin;
 
@@ -119,8 +120,17 @@ impl<V: Value> Context<V> {
             seat.until(|progress| progress.finished || progress.takeovers >= takeovers + 2)
                 .await;
         };
+        let invalidated = async {
+            loop {
+                settings.clock.sleep(settings.patience).await;
+                if !seat.stamp().is_intact() {
+                    break;
+                }
+            }
+        };
         tokio::select! {
             () = outdone => {}
+            () = invalidated => {}
             () = settings.clock.sleep(settings.longest_load()) => {}
         }
     }

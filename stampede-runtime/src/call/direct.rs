@@ -32,8 +32,10 @@ impl<V: Value> Call<V> {
             call.core().fences.stamp(call.core().scope, &call.scopes),
             call.now(),
         );
-        if call.mode != Mode::Bypass && call.overwrite_in_redis(&value).await {
-            call.core().fences.invalidate(call.address);
+        let unfinished = Unfinished(call);
+        let overwritten = call.mode != Mode::Bypass && call.overwrite_in_redis(&value).await;
+        std::mem::forget(unfinished);
+        if overwritten {
             return Ok(());
         }
         let invalidated = call.core().carry_out(call.order(Change::Invalidate)).await;
@@ -50,6 +52,15 @@ impl<V: Value> Call<V> {
             );
         }
         invalidated
+    }
+}
+
+/// Turns a `set` that is cancelled into an invalidation, since the origin has changed either way.
+struct Unfinished<'a, V>(&'a Context<V>);
+
+impl<V> Drop for Unfinished<'_, V> {
+    fn drop(&mut self) {
+        self.0.core().begin(self.0.order(Change::Invalidate));
     }
 }
 

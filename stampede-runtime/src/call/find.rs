@@ -6,7 +6,7 @@ use tracing::Instrument;
 
 use super::lead::Led;
 use super::load::Load;
-use super::{Context, Mode, Value};
+use super::{Context, Mode, Stage, Value};
 use crate::clock::Time;
 use crate::failure::Failure;
 use crate::flight::{Flights, Seat, Turn, Waited};
@@ -22,10 +22,24 @@ pub(super) enum Found<V> {
     /// There is no value, and this caller is to load one.
     Load(Load<V>),
     /// There is a value to serve, and this caller is to refresh it.
-    Due(Held<V>, Turn<Outcome<V>>),
+    Due(Box<Held<V>>, Turn<Outcome<V>>),
 }
 
 impl<V: Value> Context<V> {
+    /// As [`find`](Self::find), for a caller who runs refreshes itself. It never gives `Due`.
+    pub(super) fn find_or_refresh<'a>(&'a self, due: Option<&'a Held<V>>) -> Stage<'a, Found<V>> {
+        Box::pin(async move {
+            match self.find(due).await {
+                Found::Due(old, turn) => match self.lead_refresh(turn, &old).await {
+                    Led::Load(load) => Found::Load(load),
+                    Led::Value(newer, served) => Found::Value(self.serve(newer.value, served)),
+                    Led::Declined => Found::Value(self.serve_due(*old)),
+                },
+                found => found,
+            }
+        })
+    }
+
     pub(super) async fn find(&self, due: Option<&Held<V>>) -> Found<V> {
         if let Some(refusal) = self.refusal {
             self.instance.family.warn(refusal, "the call is not cached");
@@ -44,9 +58,10 @@ impl<V: Value> Context<V> {
         let mut now = self.arrived;
         loop {
             let anew = self.mode == Mode::Refresh;
+            // Beside a `refresh_if`, readers go on finding the old value in Redis.
+            let aside = anew && self.sharing().is_some();
             let seat = self
-                .instance
-                .flights
+                .flights(aside)
                 .join(&self.key, anew, now, || self.stamp());
             let turn = match seat.try_lead(now, patience) {
                 Ok(turn) => turn,
@@ -135,10 +150,10 @@ impl<V: Value> Context<V> {
     }
 
     /// The `good_for` of an outcome that was confirmed at this time. Where copies are kept, a
-    /// result is as good as a copy, and suits every caller in its flight.
+    /// result is as good as a copy.
     pub(super) fn good_for(&self, confirmed: Time) -> Time {
         if self.keeps_copies() {
-            Time::MAX
+            self.trusted_until(confirmed)
         } else {
             confirmed
         }
@@ -148,19 +163,19 @@ impl<V: Value> Context<V> {
     fn volunteer(&self, old: Held<V>) -> Found<V> {
         let now = self.now();
         let seat = self
-            .refresh_flights()
+            .flights(!self.keeps_copies())
             .join(&self.key, false, now, || self.stamp());
         match seat.try_lead(now, self.core().settings.patience) {
-            Ok(turn) => Found::Due(old, turn),
+            Ok(turn) => Found::Due(Box::new(old), turn),
             Err(_running) => Found::Value(self.serve_due(old)),
         }
     }
 
-    fn refresh_flights(&self) -> &Arc<Flights<Outcome<V>>> {
-        if self.keeps_copies() {
-            &self.instance.flights
-        } else {
+    fn flights(&self, aside: bool) -> &Arc<Flights<Outcome<V>>> {
+        if aside {
             &self.instance.side_flights
+        } else {
+            &self.instance.flights
         }
     }
 

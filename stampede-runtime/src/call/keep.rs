@@ -109,7 +109,11 @@ impl<V: Value> Context<V> {
     }
 
     pub(super) fn may_fall_back_on(&self, kept: Time, confirmed: Time) -> bool {
-        self.now() < kept.min(self.core().trusted_until(confirmed, self.address))
+        self.now() < kept.min(self.trusted_until(confirmed))
+    }
+
+    pub(super) fn trusted_until(&self, confirmed: Time) -> Time {
+        self.core().trusted_until(confirmed, self.address)
     }
 
     /// Puts a copy in memory, unless its stamp or its order forbids.

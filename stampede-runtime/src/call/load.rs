@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::{Instrument, Span};
 
 use super::keep::Fate;
-use super::{Context, Mode, Value};
+use super::{Context, Mode, Stage, Value};
 use crate::clock::Time;
 use crate::failure::{Failure, Timeout};
 use crate::fence::Change;
@@ -101,8 +101,17 @@ impl<V: Value> Context<V> {
             Err(error) => return self.fail(stake, began, || errors.pack(&error)).ok_or(error),
         };
         drop((watch, permit));
-        self.succeed(stake, began, &value).await;
+        self.conclude(stake, began, &value).await;
         Ok(value)
+    }
+
+    fn conclude<'a>(
+        &'a self,
+        stake: Option<Box<Stake<V>>>,
+        began: Time,
+        value: &'a V,
+    ) -> Stage<'a, ()> {
+        Box::pin(self.succeed(stake, began, value))
     }
 
     async fn within<E>(
@@ -155,42 +164,35 @@ impl<V: Value> Context<V> {
                 };
                 lock.settle(self.settlement(value, &fate), reach).await
             }
-            None => Settled::Unavailable,
-        };
-        let (confirmed, good_for) = match settled {
-            Settled::Accepted { at, .. } | Settled::Fenced { claimed: at } => {
-                (at, self.good_for(at))
+            None => {
+                // The old value would come back with Redis.
+                if replacing && let Some((remote, _)) = self.sharing() {
+                    remote.owe(self.order(Change::Invalidate));
+                }
+                Settled::Unavailable
             }
-            Settled::Unavailable => (began, Time::MAX),
         };
-        match settled {
-            Settled::Fenced { .. } => {}
-            // A read that began meanwhile may hold the old value. The next one gets the new.
-            Settled::Accepted { id: Some(_), .. } if replacing => {
-                self.core().fences.invalidate(self.address)
-            }
-            Settled::Accepted { id, .. } => self.keep(
+        let keep = |id, confirmed| {
+            self.keep(
                 value,
                 &fate,
                 id,
                 confirmed,
                 turn.seat().stamp(),
                 turn.order(),
-            ),
-            Settled::Unavailable => {
-                self.keep(
-                    value,
-                    &fate,
-                    None,
-                    confirmed,
-                    turn.seat().stamp(),
-                    turn.order(),
-                );
-                if replacing && let Some((remote, _)) = self.sharing() {
-                    remote.owe(self.order(Change::Invalidate));
-                }
+            )
+        };
+        let good_for = match settled {
+            Settled::Accepted { at, id } => {
+                keep(id, at);
+                self.good_for(at)
             }
-        }
+            Settled::Fenced { claimed } => self.good_for(claimed),
+            Settled::Unavailable => {
+                keep(None, began);
+                self.trusted_until(began)
+            }
+        };
         // Callers went on joining while Redis was told, and the value may not have lasted until then.
         let good_for = good_for.min(match fate {
             Fate::Keep(life, _) => life.stale,
@@ -216,7 +218,7 @@ impl<V: Value> Context<V> {
         let Stake {
             turn, lock, old, ..
         } = *stake?;
-        let claimed = lock.map_or(Time::MAX, Lock::fail);
+        let claimed = lock.map_or(began, Lock::fail);
 
         let valid = turn.seat().stamp().is_intact();
         if let Some(old) =

@@ -22,7 +22,7 @@ use smallvec::SmallVec;
 use self::find::Found;
 pub(crate) use self::hit::lookup_in;
 pub use self::hit::{Miss, Mode, lookup};
-use self::lead::Led;
+
 use crate::cache::Core;
 use crate::clock::Time;
 use crate::digest::Digest;
@@ -39,6 +39,9 @@ use crate::{Cache, Errors, Rules};
 pub trait Value: Clone + Send + Sync + 'static {}
 
 impl<V: Clone + Send + Sync + 'static> Value for V {}
+
+/// A stage that is boxed, so that its state is not on the stack while a body runs, and recurses.
+type Stage<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// A call that memory could not simply answer.
 pub struct Call<V>(Box<Context<V>>);
@@ -77,7 +80,7 @@ impl<V: Value> Call<V> {
         let due = self.0.due.take();
         let call = &*self.0;
         let load = loop {
-            match call.find(due.as_deref()).await {
+            match call.find_or_refresh(due.as_deref()).await {
                 Found::Value(value) => return Ok(value),
                 Found::Failure(failure) => {
                     if let Some(error) = errors.unpack(&failure) {
@@ -85,11 +88,7 @@ impl<V: Value> Call<V> {
                     }
                 }
                 Found::Load(load) => break load,
-                Found::Due(old, turn) => match call.lead_refresh(turn, &old).await {
-                    Led::Load(load) => break load,
-                    Led::Value(newer, served) => return Ok(call.serve(newer.value, served)),
-                    Led::Declined => return Ok(call.serve_due(old)),
-                },
+                Found::Due(..) => unreachable!("the refresh has been taken on"),
             }
         };
         call.count(Served::LOADED);
@@ -115,8 +114,8 @@ impl<V: Value> Call<V> {
                 }
                 Found::Load(load) => return self.0.load_in_task(load, errors, body).await,
                 Found::Due(old, turn) => {
-                    let value = self.0.serve_due(old.clone());
-                    self.0.refresh_in_task(turn, old, errors, body);
+                    let value = self.0.serve_due(Held::clone(&old));
+                    self.0.refresh_in_task(turn, *old, errors, body);
                     return Ok(value);
                 }
             }

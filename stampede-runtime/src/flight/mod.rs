@@ -77,6 +77,8 @@ pub(crate) struct Seat<T> {
 pub(crate) struct Turn<T> {
     seat: Seat<T>,
     number: u32,
+    /// The flight's takeovers when the turn was taken. One more, and it has been replaced.
+    takeovers: u32,
 }
 
 pub(crate) enum Waited<T> {
@@ -226,18 +228,23 @@ impl<T> Seat<T> {
         let mut progress = locked(self.flight.progress.lock());
         progress.at = now;
         progress.turns_taken = progress.turns_taken.saturating_add(1);
-        let number = progress.turns_taken;
+        let (number, takeovers) = (progress.turns_taken, progress.takeovers);
         drop(progress);
-        Turn { seat: self, number }
+        Turn {
+            seat: self,
+            number,
+            takeovers,
+        }
     }
 
     fn relieve_overdue_leader(&self, now: Time, patience: Duration) {
         let mut progress = locked(self.flight.progress.lock());
-        if progress.at + patience <= now {
-            progress.at = now;
+        if progress.at + patience <= now && self.flight.turns.available_permits() == 0 {
+            // Every leader is overdue, and this one turn replaces them all.
+            (progress.at, progress.failures) = (now, 0);
             progress.takeovers += 1;
-            drop(progress);
             self.flight.turns.add_permits(1);
+            drop(progress);
             self.flight.changed.notify_waiters();
         }
     }
@@ -316,6 +323,9 @@ impl<T> Turn<T> {
 
 impl<T> Drop for Turn<T> {
     fn drop(&mut self) {
-        self.seat.flight.turns.add_permits(1);
+        let progress = locked(self.seat.flight.progress.lock());
+        if progress.takeovers == self.takeovers {
+            self.seat.flight.turns.add_permits(1);
+        }
     }
 }

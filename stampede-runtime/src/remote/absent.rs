@@ -58,7 +58,7 @@ impl Remote {
     pub fn listen(&self, _: Digest) -> Listener {
         match self.0 {}
     }
-    pub async fn send(&self, _: Order) -> Result<(), Error> {
+    pub fn send(&self, _: Order) -> std::future::Ready<Result<(), Error>> {
         match self.0 {}
     }
     pub fn owe(&self, _: Order) {}

@@ -137,6 +137,12 @@ impl Link {
         Err(cause)
     }
 
+    /// Delivers an order without waiting for it.
+    pub fn owe(self: Arc<Self>, order: Order) {
+        self.clone()
+            .spawn(async move { self.deliver(&order).await });
+    }
+
     /// Records the state, and logs it if it is of another kind than the last.
     pub fn report(&self, state: RedisState) {
         let mut changed = false;

@@ -13,7 +13,7 @@ use super::link::Link;
 use super::record::{self, Reading};
 use super::scripts::{CLAIM, RENEW, SETTLE};
 use super::session::Session;
-use super::{Ask, Claim, Place, Reach, Settled, Settlement, Stored, Want, names};
+use super::{Ask, Claim, Order, Place, Reach, Settled, Settlement, Stored, Want, names};
 use crate::clock::Time;
 use crate::digest::Token;
 use crate::fence::Change;
@@ -126,7 +126,7 @@ impl Lock {
         let settling = self
             .ticket
             .link
-            .spawn(self.ticket.clone().end(Ending::Settle(settlement, reach)));
+            .spawn(self.ticket.clone().settle(settlement, reach));
         settling.await.unwrap_or(Settled::Unavailable)
     }
 
@@ -183,6 +183,28 @@ impl Ticket {
             .request(0, RENEW.run(&session.connection, &keys, arguments))
             .await
             .unwrap_or(true)
+    }
+
+    async fn settle(self: Arc<Self>, settlement: Settlement, reach: Reach) -> Settled {
+        let replaces = !matches!(
+            (&settlement, reach),
+            (Settlement::Skip, _) | (_, Reach::Waiters)
+        );
+        let settled = self.clone().end(Ending::Settle(settlement, reach)).await;
+        if replaces {
+            if let Settled::Unavailable = settled {
+                let function = Some(self.place.function.clone());
+                let order = Order {
+                    change: Change::Invalidate,
+                    scope: self.place.address,
+                    function,
+                };
+                self.link.clone().owe(order);
+            }
+            // Our own copy goes like everyone's, and with it any read of the old value under way.
+            self.link.fences.invalidate(self.place.address);
+        }
+        settled
     }
 
     async fn end(self: Arc<Self>, ending: Ending) -> Settled {

@@ -117,8 +117,9 @@ impl Remote {
         Listener::new(self.0.clone(), address)
     }
 
-    /// Carries out an order in Redis, or else queues it for when Redis is back.
-    pub async fn send(&self, order: Order) -> Result<(), Error> {
+    /// Carries out an order in Redis, or else queues it for when Redis is back. It goes ahead
+    /// whether or not its result is awaited.
+    pub fn send(&self, order: Order) -> impl Future<Output = Result<(), Error>> {
         let link = self.0.clone();
         let delivery = self.0.spawn(async move {
             let delivered = link.deliver(&order).await;
@@ -126,20 +127,27 @@ impl Remote {
             link.fences.apply(order.change, order.scope, link.now());
             delivered
         });
-        delivery.await.unwrap_or_else(|panic| Err(panic.to_string())).map_err(|cause| {
-            let fate = match self.state() {
-                RedisState::ShutDown => "it is lost to the others",
-                _ => "it will be sent when Redis is back",
-            };
-            let message = format_args!("the invalidation took effect in this process but did not reach Redis ({cause}); {fate}");
-            Error::new(ErrorKind::Redis, message)
-        })
+        async {
+            delivery
+                .await
+                .unwrap_or_else(|panic| Err(panic.to_string()))
+                .map_err(|cause| {
+                    let fate = match self.state() {
+                        RedisState::ShutDown => "it is lost to the others",
+                        _ => "it will be sent when Redis is back",
+                    };
+                    let here = "the invalidation took effect in this process";
+                    Error::new(
+                        ErrorKind::Redis,
+                        format_args!("{here} but did not reach Redis ({cause}); {fate}"),
+                    )
+                })
+        }
     }
 
     /// Sends an order without waiting, and without applying it here.
     pub fn owe(&self, order: Order) {
-        let link = self.0.clone();
-        self.0.spawn(async move { link.deliver(&order).await });
+        self.0.clone().owe(order);
     }
 }
 

@@ -204,6 +204,10 @@ fn parse(typed: &str) -> Result<ConnectionInfo, &'static str> {
             if login.contains(['/', '?', '#']) {
                 return Err("has `/`, `?` or `#` in its password: write them as %2F, %3F and %23");
             }
+            let host = server.split(['/', '?', '#']).next().unwrap_or_default();
+            if host.contains(|c: char| !c.is_ascii_alphanumeric() && !".-_:%[],".contains(c)) {
+                return Err("has a character that no host name has: is it an unexpanded variable?");
+            }
             if server.contains(',') {
                 return Err(
                     "lists several servers: give one per URL, to `redis_cluster` or `redis_sentinel`",

@@ -11,7 +11,7 @@ use metrics::{
 };
 
 use super::RedisState;
-use super::tally::{COUNTS, Count};
+use super::tally::{COUNTS, Count, Tally};
 use crate::cache::Core;
 use crate::sync::locked;
 
@@ -111,8 +111,10 @@ impl Exported {
         histogram!(WAIT_TIME, "function" => self.function.clone()).record(time);
     }
 
-    fn publish(&self, totals: [u64; COUNTS]) {
-        let before = std::mem::replace(&mut *locked(self.published.lock()), totals);
+    fn publish(&self, tally: &Tally) {
+        let mut published = locked(self.published.lock());
+        let totals = tally.totals();
+        let before = std::mem::replace(&mut *published, totals);
         if before == totals {
             return;
         }
@@ -131,7 +133,7 @@ impl Exported {
 
 pub(crate) fn publish(core: &Core) {
     for family in core.registry.families() {
-        family.tally.metrics.publish(family.tally.totals());
+        family.tally.metrics.publish(&family.tally);
     }
     let labels = [("namespace", core.settings.namespace.clone())];
     let (bytes, entries) = core.memory.usage();

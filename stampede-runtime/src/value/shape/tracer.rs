@@ -236,6 +236,7 @@ impl<'a> Request<'a> {
 /// differ over them.
 fn without_paths(name: &str) -> String {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let name = name.replace("::{{closure}}", "");
     let words = name.split("::").collect::<Vec<_>>();
     let (last, prefixes) = words.split_last().unwrap_or((&"", &[]));
     let short = prefixes
