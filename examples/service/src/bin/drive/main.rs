@@ -1,0 +1,121 @@
+//! Drives the instances whose URLs it is given, and checks what PostgreSQL counted.
+
+mod instance;
+mod load;
+mod postgres;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use stampede_service::products::{Edit, TTL};
+
+use crate::instance::Instance;
+use crate::load::{EXPIRIES, REQUESTS_PER_SECOND, SLOW};
+use crate::postgres::Postgres;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let instances: Result<Vec<_>> = std::env::args().skip(1).map(Instance::new).collect();
+    let instances = instances?;
+    ensure!(!instances.is_empty(), "usage: drive <instance URL>...");
+    let url = std::env::var("DATABASE_URL").context("DATABASE_URL is not set")?;
+    let postgres = Postgres::connect(&url).await?;
+
+    an_expiry_costs_one_query(&instances, &postgres).await?;
+    a_missing_row_is_cached(&instances, &postgres).await?;
+    a_write_is_seen_everywhere(&instances).await?;
+    metrics_are_exported(&instances).await?;
+
+    let stats = instances[0].text("/stats").await?;
+    println!("\nGET /stats on the first instance:\n\n{stats}");
+    Ok(())
+}
+
+async fn an_expiry_costs_one_query(instances: &[Instance], postgres: &Postgres) -> Result<()> {
+    println!(
+        "\nOne product, {REQUESTS_PER_SECOND} requests a second over {} instances, through \
+         {EXPIRIES} expiries of a {TTL:?} ttl:\n",
+        instances.len(),
+    );
+    println!("                requests  over {SLOW:?}  queries that PostgreSQL counted");
+    let measure = async |name: &str, path| -> Result<i64> {
+        instances[0].product(path).await?;
+        postgres.reset().await?;
+        let traffic = load::through_expiries(instances, path).await?;
+        let queries = postgres.queries().await?;
+        let (requests, slow) = (traffic.requests, traffic.slow);
+        println!("  {name:<12}  {requests:>8}  {slow:>10}  {queries:>31}");
+        Ok(queries)
+    };
+    let unprotected = measure("get-then-set", "/unprotected/1").await?;
+    let protected = measure("#[cached]", "/products/1").await?;
+
+    ensure!(
+        protected == EXPIRIES as i64,
+        "{EXPIRIES} expiries cost {protected} queries"
+    );
+    ensure!(
+        unprotected > protected,
+        "the load was too light to cause a stampede"
+    );
+    println!("\nok: one query per expiry");
+    Ok(())
+}
+
+async fn a_missing_row_is_cached(instances: &[Instance], postgres: &Postgres) -> Result<()> {
+    let requests = 30;
+    postgres.reset().await?;
+    for instance in instances.iter().cycle().take(requests) {
+        let found = instance.find("/products/999").await?;
+        ensure!(found.is_none(), "a missing row was read as {found:?}");
+    }
+    let queries = postgres.queries().await?;
+    ensure!(queries == 1, "a missing row cost {queries} queries");
+    println!("ok: {requests} requests for a missing row cost one query");
+    Ok(())
+}
+
+async fn a_write_is_seen_everywhere(instances: &[Instance]) -> Result<()> {
+    let path = "/products/2";
+    let old = instances[0].product(path).await?;
+    // Now each instance has a copy in its memory.
+    for instance in instances {
+        instance.product(path).await?;
+    }
+
+    let (name, price) = (old.name, old.price + 100);
+    instances[0].put(path, &Edit { name, price }).await?;
+    let new = instances[0].product(path).await?;
+    ensure!(new.price == price, "the writer read the old price");
+
+    for instance in instances {
+        let has_new_price = async || Ok(instance.product(path).await?.price == price);
+        eventually(&format!("the new price on {instance}"), has_new_price).await?;
+        let read_at_ms = instance.product(path).await?.read_at_ms;
+        ensure!(
+            read_at_ms < old.read_at_ms + TTL.as_millis() as i64,
+            "{instance} saw the write only after the old value's expiry"
+        );
+    }
+    println!("ok: every instance saw a write before the old value's expiry");
+    Ok(())
+}
+
+async fn metrics_are_exported(instances: &[Instance]) -> Result<()> {
+    let hits = r#"stampede_calls_total{function="product",source="memory"}"#;
+    for instance in instances {
+        let has_hits = async || Ok(instance.text("/metrics").await?.contains(hits));
+        eventually(&format!("{hits} on {instance}"), has_hits).await?;
+    }
+    println!("ok: every instance answers on /metrics");
+    Ok(())
+}
+
+async fn eventually(what: &str, test: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while !test().await? {
+        ensure!(Instant::now() < deadline, "waited in vain for {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! A product catalogue on axum and PostgreSQL, with its reads cached by stampede.
+
+pub mod products;
+pub mod routes;
+pub mod unprotected;

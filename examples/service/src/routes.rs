@@ -1,0 +1,57 @@
+//! The HTTP interface. The handlers call a cached function as they would any other.
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use metrics_exporter_prometheus::PrometheusHandle;
+use sqlx::PgPool;
+
+use crate::products::{self, Edit, Product};
+use crate::unprotected::Unprotected;
+
+type Reply<T> = Result<T, StatusCode>;
+
+pub fn router(db: PgPool, unprotected: Unprotected, metrics: PrometheusHandle) -> Router {
+    Router::new()
+        .route("/products/{id}", get(read).put(write))
+        .route("/metrics", get(async move || metrics.render()))
+        .route(
+            "/stats",
+            get(async || stampede::cache().stats().to_string()),
+        )
+        .route("/stats.json", get(async || Json(stampede::cache().stats())))
+        .with_state(db)
+        .route("/unprotected/{id}", get(read_unprotected))
+        .with_state(unprotected)
+}
+
+async fn read(State(db): State<PgPool>, Path(id): Path<i64>) -> Reply<Json<Product>> {
+    let product = products::product(&db, id).await.map_err(failure)?;
+    product.map(Json).ok_or(StatusCode::NOT_FOUND)
+}
+
+async fn read_unprotected(
+    State(mut cache): State<Unprotected>,
+    Path(id): Path<i64>,
+) -> Reply<Json<Product>> {
+    let product = cache.product(id).await.map_err(failure)?;
+    product.map(Json).ok_or(StatusCode::NOT_FOUND)
+}
+
+async fn write(
+    State(db): State<PgPool>,
+    Path(id): Path<i64>,
+    Json(edit): Json<Edit>,
+) -> Reply<StatusCode> {
+    // axum drops a handler whose client hangs up. In a task of its own, the write cannot be
+    // dropped between its commit and its invalidation.
+    let save = tokio::spawn(async move { products::save(&db, id, &edit).await });
+    save.await.map_err(failure)?.map_err(failure)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn failure(error: impl std::fmt::Display) -> StatusCode {
+    tracing::error!(%error, "a request failed");
+    StatusCode::INTERNAL_SERVER_ERROR
+}
