@@ -124,24 +124,31 @@ async fn a_value_that_was_set_has_the_tags_of_its_key() {
 }
 
 #[tokio::test]
-async fn a_set_that_is_cancelled_after_it_was_sent_leaves_no_old_copy_in_its_own_cache() {
-    let fleet = Fleet::start();
-    let (node, proxy) = fleet.proxied_node().await;
-    row(&node, 7).await.unwrap();
-    let mut set = Box::pin(async { row_entry(&node, 7).set(40).await });
+async fn a_set_that_is_cancelled_at_either_step_leaves_the_old_value_in_no_cache() {
+    for written in [false, true] {
+        let fleet = Fleet::start();
+        let (other, (node, proxy)) = (fleet.node().await, fleet.proxied_node().await);
+        assert_eq!((row(&node, 7).await, row(&other, 7).await), (Ok(1), Ok(1)));
+        let new = fleet.origin.write();
+        let mut set = Box::pin(async { row_entry(&node, 7).set(new).await });
 
-    // A `set` claims the entry and then writes it, and goes no further than it is polled.
-    let work = fleet.work();
-    let context = &mut Context::from_waker(Waker::noop());
-    assert!(set.as_mut().poll(context).is_pending());
-    eventually("the entry is claimed", async || fleet.work() > work).await;
-    tokio::time::sleep(Duration::from_millis(200)).await;
-    let _ = hold_reply(&fleet, &proxy, || set.as_mut().poll(context)).await;
-    drop(set);
-    proxy.silence(false);
+        // A `set` claims the entry and then writes it, and goes no further than it is polled.
+        let (work, context) = (fleet.work(), &mut Context::from_waker(Waker::noop()));
+        assert!(set.as_mut().poll(context).is_pending());
+        eventually("the entry is claimed", async || fleet.work() > work).await;
+        if written {
+            // Nothing shows when the reply to the claim has arrived.
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            let _ = hold_reply(&fleet, &proxy, || set.as_mut().poll(context)).await;
+        }
+        drop(set);
+        proxy.silence(false);
 
-    let other = fleet.node().await;
-    assert_eq!(row(&other, 7).await, Ok(40));
-    node.catch_up_with(&other).await;
-    assert_eq!(row(&node, 7).await, Ok(40));
+        for node in [&node, &other] {
+            eventually("the old value is gone", async || {
+                row(node, 7).await == Ok(new)
+            })
+            .await;
+        }
+    }
 }

@@ -31,7 +31,7 @@ impl Client {
     }
 
     async fn get(&mut self) -> Result<(), String> {
-        let key = Key::to_read(&mut self.random);
+        let key = self.pick(Key::to_read);
         let (limit, random) = (self.limit(), &mut self.random);
         let (background, refresh, fails) =
             (random.bool(), random.u8(..100) == 0, random.u8(..20) == 0);
@@ -68,14 +68,14 @@ impl Client {
     }
 
     async fn peek(&mut self) -> Result<(), String> {
-        let key = Key::to_read(&mut self.random);
+        let key = self.pick(Key::to_read);
         let read = self.begin(key);
         let value = self.request(key).entry().peek().await;
         value.map_or(Ok(()), |value| self.ledger.check(read, Ok(value)))
     }
 
     async fn set(&mut self) {
-        let (key, limit) = (Key::to_write(&mut self.random), self.limit());
+        let (key, limit) = (self.pick(Key::to_write), self.limit());
         let (source, entry) = (
             self.ledger.begin_set(self.begin(key)),
             self.request(key).entry(),
@@ -90,13 +90,13 @@ impl Client {
 
     /// It sets no floor, since the old value may still be served as stale.
     async fn expire(&mut self) {
-        let key = Key::to_write(&mut self.random);
+        let key = self.pick(Key::to_write);
         let _ = self.request(key).entry().expire().await;
     }
 
     async fn invalidate(&mut self) {
         let width = self.random.u32(..700);
-        let (key, limit) = (Key::to_write(&mut self.random), self.limit());
+        let (key, limit) = (self.pick(Key::to_write), self.limit());
         let (cache, entry) = (&self.cache, self.request(key).entry());
         match width {
             0..600 => self.write(Scope::Key(key), limit, entry.invalidate()).await,
@@ -128,6 +128,14 @@ impl Client {
         if result.is_err() {
             // A cache that is cut off waits for nothing, and would do most of the run's operations.
             sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    fn pick(&mut self, otherwise: fn(&mut fastrand::Rng) -> Key) -> Key {
+        if self.random.bool() {
+            Key::hot(self.ledger.now())
+        } else {
+            otherwise(&mut self.random)
         }
     }
 

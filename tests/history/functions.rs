@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stampede::{Cache, Function, Rules, Strategy, Tier};
 
-use crate::ledger::{Ledger, SourceId};
+use crate::ledger::{Ledger, SourceId, Time};
 
 const TIERS: [Tier; 3] = [Tier::Both, Tier::Memory, Tier::Redis];
 const WINDOW: Duration = Duration::from_millis(150);
@@ -29,6 +29,9 @@ const FUNCTIONS: usize = TIERS.len() * STRATEGIES.len() * TTLS.len();
 /// that are seldom written, so that values grow old.
 const BUSY_IDS: u8 = 2;
 
+/// How long one key stays the hot one.
+const HOT_SPELL: Duration = Duration::from_millis(300);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub function: usize,
@@ -36,6 +39,14 @@ pub struct Key {
 }
 
 impl Key {
+    /// The key that all clients favour at this time, so that they often meet in one flight.
+    pub fn hot(now: Time) -> Self {
+        Self {
+            function: now.div_duration_f64(HOT_SPELL) as usize % FUNCTIONS,
+            id: 0,
+        }
+    }
+
     pub fn to_read(random: &mut fastrand::Rng) -> Self {
         Self {
             function: random.usize(..FUNCTIONS),
