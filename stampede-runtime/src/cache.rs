@@ -206,7 +206,7 @@ impl Core {
     /// As `carry_out`. It goes ahead whether or not its result is awaited.
     pub fn begin(&self, order: Order) -> Option<impl Future<Output = Result<(), Error>>> {
         self.fences.apply(order.change, order.scope, self.now());
-        self.remote.as_ref().map(|remote| remote.send(order))
+        self.remote.as_ref().map(|remote| remote.send(order, true))
     }
 
     /// When a copy, confirmed at that time, may have missed an invalidation for too long.
@@ -240,7 +240,7 @@ impl Drop for Core {
 async fn upkeep(cache: Weak<Core>, mut last_round: Stamp) {
     while let Some(core) = cache.upgrade() {
         let cleared = std::mem::replace(&mut last_round, core.stamp_of_all()).is_invalidated();
-        core.memory.sweep(core.now(), cleared);
+        core.memory.sweep(core.now(), cleared).await;
         #[cfg(feature = "metrics")]
         stats::publish(&core);
         drop(core);

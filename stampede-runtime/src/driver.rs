@@ -2,6 +2,7 @@
 //!
 //! It has one thread, started on first use. Because none of that lives on a caller's runtime, a
 //! cache outlives any of them, and a caller's busy runtime cannot delay a lock's renewal.
+//! It runs a user's body only for a background load that is called outside any tokio runtime.
 
 use std::sync::LazyLock;
 use std::thread;

@@ -125,12 +125,14 @@ impl<V: Clone + Send + Sync + 'static> ValueEntry<V> {
     }
 
     /// Stores `value` as if it had just been loaded. Like an invalidation, this reaches every
-    /// process and wins over every load that began before it. If it is cancelled, it invalidates.
+    /// process and wins over every load that began before it.
+    ///
+    /// If it is cancelled, or the value is one that would not be stored, it invalidates.
     ///
     /// # Errors
     ///
-    /// As for [`Address::invalidate`], in which case only this process has the value; or if the
-    /// key or a tag is past its limit.
+    /// If Redis is out of reach, it does what [`Address::invalidate`] does, and returns its error.
+    /// Or if the key or a tag is past its limit.
     pub async fn set(&self, value: V) -> Result<(), Error> {
         self.call().set(value).await
     }

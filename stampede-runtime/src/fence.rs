@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use crate::clock::Time;
 use crate::digest::Digest;
+use crate::life::Life;
 use crate::sync::locked;
 
 type Expiry = OnceLock<Time>;
@@ -123,8 +124,14 @@ impl Stamp {
         self.fences.iter().any(|fence| fence.broken.load(SeqCst))
     }
 
+    /// What is left of a life that began with this stamp: nothing, once it is invalidated.
+    pub fn apply_to(&self, life: Life) -> Option<Life> {
+        let life = self.expired_at().map_or(life, |time| life.expired_at(time));
+        (!self.is_invalidated()).then_some(life)
+    }
+
     /// When the address's freshness was ended, if that happened after the stamp was taken.
-    pub fn expired_at(&self) -> Option<Time> {
+    fn expired_at(&self) -> Option<Time> {
         self.expiry
             .as_deref()
             .unwrap_or(&self.fences[0].first_expiry)

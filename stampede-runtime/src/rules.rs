@@ -189,7 +189,7 @@ impl<V> Rules<V> {
         };
         // `max` before `min` also turns a NaN from a run-time expression into 0.
         let jitter = f64::min(self.jitter.max(0.0), 1.0);
-        let fresh = loaded + ttl + ttl.mul_f64(jitter * draw);
+        let fresh = loaded + (ttl + ttl.mul_f64(jitter * draw));
         let (window, beta) = match self.strategy {
             Strategy::Lock => (Duration::ZERO, 0.0),
             Strategy::Stale { window } => (window.unwrap_or(ttl), 0.0),

@@ -79,5 +79,5 @@ async fn one_working_sentinel_is_enough_and_logins_and_names_are_checked() {
         .await
         .unwrap_err()
         .to_string();
-    assert!(error.contains("no master of that name"), "{error}");
+    assert!(error.contains("such master with that name"), "{error}");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::keep::Fate;
 use super::{Call, Context, Mode, Value};
 use crate::fence::Change;
-use crate::flight::next_order;
+use crate::flight::next_rank;
 use crate::remote::{Ask, Claim, Reach, Settled, Want};
 use crate::{Error, ErrorKind};
 
@@ -28,30 +28,43 @@ impl<V: Value> Call<V> {
         if let Some(refusal) = call.refusal {
             return Err(Error::new(ErrorKind::Limit, refusal));
         }
-        let (stamp, began) = (
-            call.core().fences.stamp(call.core().scope, &call.scopes),
-            call.now(),
-        );
+        let (core, order) = (call.core(), call.order(Change::Invalidate));
+        let fate = match call.fate_of_given(&value) {
+            Fate::Keep(life, weight) if call.mode != Mode::Bypass => Fate::Keep(life, weight),
+            _ => return core.carry_out(order).await,
+        };
+        let Some((remote, _)) = call.sharing() else {
+            // With no `await` between these, no later invalidation can come before the value.
+            core.fences.invalidate(call.address);
+            let sent = core.remote.as_ref().map(|remote| remote.send(order, false));
+            call.keep(&value, &fate, None, call.now(), &call.stamp(), next_rank());
+            return match sent {
+                Some(sent) => sent.await,
+                None => Ok(()),
+            };
+        };
+
+        // It is written as a load would be, behind a fence, so that a write that is held up on its
+        // way cannot undo a later invalidation. The next call makes the copy.
         let unfinished = Unfinished(call);
-        let overwritten = call.mode != Mode::Bypass && call.overwrite_in_redis(&value).await;
+        remote.first_attempt().await;
+        let ask = Ask {
+            want: Want::Replace,
+            reject: None,
+            oust: None,
+        };
+        let settled = match remote.claim(call.place(), ask).await {
+            Claim::Granted(lock, _) => {
+                lock.settle(call.settlement(&value, &fate), Reach::Variants)
+                    .await
+            }
+            _ => Settled::Unavailable,
+        };
         std::mem::forget(unfinished);
-        if overwritten {
-            return Ok(());
+        match settled {
+            Settled::Accepted { .. } | Settled::Fenced { .. } => Ok(()),
+            Settled::Unavailable => core.carry_out(order).await,
         }
-        let invalidated = call.core().carry_out(call.order(Change::Invalidate)).await;
-        // The address's stamp has to be new, since this call broke the last; the wider ones do not.
-        let fresh_stamp = call.stamp();
-        if call.mode != Mode::Bypass && stamp.is_intact() {
-            call.keep(
-                &value,
-                &call.fate_of_given(&value),
-                None,
-                began,
-                &fresh_stamp,
-                next_order(),
-            );
-        }
-        invalidated
     }
 }
 
@@ -65,34 +78,12 @@ impl<V> Drop for Unfinished<'_, V> {
 }
 
 impl<V: Value> Context<V> {
-    /// Writes as a load would, behind a fence, so that a write that is delayed on its way cannot
-    /// undo a later invalidation.
-    async fn overwrite_in_redis(&self, value: &V) -> bool {
-        let Some((remote, _)) = self.sharing() else {
-            return false;
-        };
-        remote.first_attempt().await;
-        let ask = Ask {
-            want: Want::Replace,
-            reject: None,
-            oust: None,
-        };
-        let Claim::Granted(lock, _) = remote.claim(self.place(), ask).await else {
-            return false;
-        };
-        let settlement = self.settlement(value, &self.fate_of_given(value));
-        matches!(
-            lock.settle(settlement, Reach::Variants).await,
-            Settled::Accepted { id: Some(_), .. }
-        )
-    }
-
     fn fate_of_given(&self, value: &V) -> Fate {
         // No load was timed, so XFetch goes by the last one.
         let delta = self
             .instance
             .shelf
-            .read(&self.key, |item| item.status.load_time());
+            .read(&self.key, |item| item.status.life.delta);
         self.fate(value, self.now(), delta.unwrap_or(Duration::ZERO))
     }
 }

@@ -181,12 +181,10 @@ impl<V: Value> Context<V> {
 
     async fn wait(&self, seat: Seat<Outcome<V>>) -> Waited<Outcome<V>> {
         // The leader may be queued for the very permit that this caller's outer body holds.
-        if self
+        let _loan = self
             .gate()
-            .is_some_and(|gate| gate.is_entered(&self.entered))
-        {
-            seat.lend();
-        }
+            .filter(|gate| gate.is_entered(&self.entered))
+            .map(|_| seat.lend());
         let settings = &self.core().settings;
         seat.wait(&settings.clock, settings.patience)
             .instrument(self.wait_span())

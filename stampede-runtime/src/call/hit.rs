@@ -1,5 +1,5 @@
 //! The look in memory, which is all that most calls do. It is synchronous, and on a hit it
-//! allocates nothing, digests nothing and takes no lock.
+//! allocates nothing, digests nothing and writes nothing that another core reads.
 
 use std::sync::Arc;
 
@@ -81,11 +81,12 @@ fn examine<V: Value>(
 ) -> bool {
     let status = &item.status;
     let generation = core.fences.generation();
-    let Some(life) = status.life() else {
+    // Trust first: a reconnection breaks the stamp before it renews trust.
+    let trusted = core.trusted_until(status.confirmed, status.stamp.address());
+    let Some(life) = status.stamp.apply_to(status.life) else {
         return false;
     };
     let now = core.now();
-    let trusted = core.trusted_until(status.confirmed, status.stamp.address());
     if now >= trusted {
         return false;
     }
@@ -120,7 +121,7 @@ fn count_hit(core: &Core, family: &Arc<Family>, status: &Status) {
             label: status.label.as_ref(),
             calls,
             hits: calls,
-            load_time: Some(status.load_time()),
+            load_time: Some(status.life.delta),
         })
     });
 }

@@ -8,7 +8,7 @@ use crate::digest::Token;
 use crate::fence::Stamp;
 use crate::identity::Tier;
 use crate::life::Life;
-use crate::memory::{Held, Item, Order, Status};
+use crate::memory::{Held, Item, Rank, Status};
 use crate::refusal::Refusal;
 use crate::remote::Settlement;
 
@@ -65,7 +65,7 @@ impl<V: Value> Context<V> {
         id: Option<Token>,
         confirmed: Time,
         stamp: &Stamp,
-        order: Order,
+        rank: Rank,
     ) {
         match *fate {
             _ if !self.keeps_copies() => {}
@@ -78,13 +78,13 @@ impl<V: Value> Context<V> {
                 },
                 weight,
                 stamp,
-                order,
+                rank,
             ),
             Fate::Skip => self.with_copy(|copy| copy.note_skip(self.now())),
             Fate::Discard => self
                 .core()
                 .memory
-                .remove(&self.instance.shelf, &self.key, order),
+                .remove(&self.instance.shelf, &self.key, rank),
         }
     }
 
@@ -101,24 +101,28 @@ impl<V: Value> Context<V> {
     /// The copy in memory, if it may still be served in some case.
     pub(super) fn recall(&self) -> Option<Held<V>> {
         let held = self.instance.shelf.read(&self.key, |item| {
-            let life = item.status.life()?;
-            self.may_fall_back_on(life.kept, item.status.confirmed)
-                .then(|| item.to_held(life))
+            let status = &item.status;
+            Some(item.to_held(self.life_if_kept(status.life, status.confirmed, &status.stamp)?))
         });
         held.flatten()
     }
 
-    pub(super) fn may_fall_back_on(&self, kept: Time, confirmed: Time) -> bool {
-        self.now() < kept.min(self.trusted_until(confirmed))
+    /// A value's life as it stands, unless it is over, invalidated or no longer trusted.
+    pub(super) fn life_if_kept(&self, life: Life, confirmed: Time, stamp: &Stamp) -> Option<Life> {
+        // Trust first: a reconnection breaks the stamp before it renews trust.
+        let trusted = self.trusted_until(confirmed);
+        stamp
+            .apply_to(life)
+            .filter(|life| self.now() < life.kept.min(trusted))
     }
 
     pub(super) fn trusted_until(&self, confirmed: Time) -> Time {
         self.core().trusted_until(confirmed, self.address)
     }
 
-    /// Puts a copy in memory, unless its stamp or its order forbids.
-    pub(super) fn copy(&self, held: Held<V>, weight: usize, stamp: &Stamp, order: Order) {
-        let item = Item::new(held, stamp.clone(), order, weight, self.label.clone());
+    /// Puts a copy in memory, unless its stamp or its rank forbids.
+    pub(super) fn copy(&self, held: Held<V>, weight: usize, stamp: &Stamp, rank: Rank) {
+        let item = Item::new(held, stamp.clone(), rank, weight, self.label.clone());
         if !self
             .core()
             .memory

@@ -134,7 +134,7 @@ impl<V: Value> Context<V> {
         loop {
             tokio::select! {
                 permit = &mut permit => return Some(permit),
-                () = turn.seat().until(|progress| progress.lent || progress.finished) => {
+                () = turn.seat().until(|progress| progress.lenders > 0 || progress.finished) => {
                     return (!turn.seat().progress().finished).then(Permit::default);
                 }
                 // A second leader would only queue behind this one, and then load beside it.
@@ -147,7 +147,7 @@ impl<V: Value> Context<V> {
         if self.keeps_copies()
             && let Ok(weight) = self.weigh(&held.value)
         {
-            self.copy(held.clone(), weight, turn.seat().stamp(), turn.order());
+            self.copy(held.clone(), weight, turn.seat().stamp(), turn.rank());
         }
         self.hand_out(turn, held, tier)
     }

@@ -90,7 +90,10 @@ impl<V: Value> Context<V> {
     {
         let began = self.begin(&load);
         let Load { permit, stake } = load;
-        let watch = PanicWatch(self);
+        let watch = PanicWatch {
+            call: self,
+            cached: stake.is_some(),
+        };
         let body = self.entered.clone().and(self.gate()).scope(body);
         let value = match self
             .within(errors.timeout.as_ref(), body)
@@ -167,7 +170,7 @@ impl<V: Value> Context<V> {
             None => {
                 // The old value would come back with Redis.
                 if replacing && let Some((remote, _)) = self.sharing() {
-                    remote.owe(self.order(Change::Invalidate));
+                    drop(remote.send(self.order(Change::Invalidate), false));
                 }
                 Settled::Unavailable
             }
@@ -179,7 +182,7 @@ impl<V: Value> Context<V> {
                 id,
                 confirmed,
                 turn.seat().stamp(),
-                turn.order(),
+                turn.rank(),
             )
         };
         let good_for = match settled {
@@ -214,17 +217,16 @@ impl<V: Value> Context<V> {
     ) -> Option<V> {
         let now = self.now();
         self.instance.family.tally.note_load(now.since(began));
-        self.note_failure();
+        self.note_failure(stake.is_some());
         let Stake {
             turn, lock, old, ..
         } = *stake?;
         let claimed = lock.map_or(began, Lock::fail);
 
-        let valid = turn.seat().stamp().is_intact();
-        if let Some(old) =
-            old.filter(|old| valid && self.may_fall_back_on(old.life.kept, old.confirmed))
+        if let Some(old) = old
+            && let Some(life) = self.life_if_kept(old.life, old.confirmed, turn.seat().stamp())
         {
-            let served = Served::from(Count::Shared, &old.life, now);
+            let served = Served::from(Count::Shared, &life, now);
             if served.stale && !self.in_refresh_task {
                 self.instance.family.tally.add(Count::Stale);
             }
@@ -242,19 +244,24 @@ impl<V: Value> Context<V> {
         None
     }
 
-    fn note_failure(&self) {
+    fn note_failure(&self, cached: bool) {
         self.instance.family.tally.add(Count::Error);
-        self.with_copy(|copy| copy.note_failure(self.now()));
+        if cached {
+            self.with_copy(|copy| copy.note_failure(self.now()));
+        }
     }
 }
 
 /// Makes a body that panics count as a failure, so that its refreshes back off too.
-struct PanicWatch<'a, V: Value>(&'a Context<V>);
+struct PanicWatch<'a, V: Value> {
+    call: &'a Context<V>,
+    cached: bool,
+}
 
 impl<V: Value> Drop for PanicWatch<'_, V> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.0.note_failure();
+            self.call.note_failure(self.cached);
         }
     }
 }

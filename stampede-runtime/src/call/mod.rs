@@ -52,7 +52,7 @@ struct Context<V> {
     instance: Arc<Instance<V>>,
     rules: Rules<V>,
     mode: Mode,
-    /// Why there is no key, if there is none. The fields from `key` on are then blank.
+    /// Why the call is not cached, if it is past a limit. Its key then means nothing.
     refusal: Option<Refusal>,
     key: KeyBytes,
     address: Digest,

@@ -61,19 +61,20 @@ impl<V: Value> Context<V> {
         let Some((remote, codec)) = self.sharing() else {
             return Answer::Load(None, None);
         };
-        if want != Want::Wait || self.keeps_copies() {
-            // Boxed, so that calls that never get here do not carry its state.
-            return Box::pin(self.claim(remote, codec, turn, want, old, permit)).await;
-        }
         // A plain read is cheaper than the script for a hit, and a wasted round trip for a miss.
         let found_last = &self.instance.found_last;
-        if found_last.load(Relaxed)
+        if want == Want::Wait
+            && !self.keeps_copies()
+            && found_last.load(Relaxed)
             && let Some(held) = self.read(remote, codec).await
         {
             return Answer::Value(held, Count::RedisHit);
         }
+        // Boxed, so that calls that never get here do not carry its state.
         let answer = Box::pin(self.claim(remote, codec, turn, want, old, permit)).await;
-        found_last.store(matches!(answer, Answer::Value(..)), Relaxed);
+        if want == Want::Wait {
+            found_last.store(matches!(answer, Answer::Value(..)), Relaxed);
+        }
         answer
     }
 
@@ -113,7 +114,7 @@ impl<V: Value> Context<V> {
             reject: old.and_then(|old| old.id),
             oust: None,
         };
-        let mut vigil: Option<Vigil> = None;
+        let (mut vigil, mut rejected) = (None::<Vigil>, None);
         // From before the first question, so that no answer can slip by between it and the wait.
         let mut listener = remote.listen(self.address);
         let answer = loop {
@@ -122,7 +123,9 @@ impl<V: Value> Context<V> {
                 Claim::Granted(lock, stored) => {
                     break Answer::Load(
                         Some(lock),
-                        stored.and_then(|stored| self.decode(codec, &stored).ok()),
+                        stored
+                            .and_then(|stored| self.decode(codec, &stored).ok())
+                            .or(rejected),
                     );
                 }
                 Claim::Found(stored) => match self.decode(codec, &stored) {
@@ -137,7 +140,8 @@ impl<V: Value> Context<V> {
                         );
                     }
                     Err(Unreadable::OtherType) if place.slot + 1 < SLOTS => place.slot += 1,
-                    _ => ask.reject = Some(stored.id),
+                    // It may still do to fall back on, and Redis will not send it again.
+                    held => (ask.reject, rejected) = (Some(stored.id), held.ok()),
                 },
                 Claim::Busy { .. } if want == Want::Refresh => break Answer::Busy,
                 Claim::Busy {
@@ -155,8 +159,10 @@ impl<V: Value> Context<V> {
                     if vigil.holder != holder {
                         (vigil.holder, vigil.since) = (holder, now);
                     }
+                    // An invalidation starts the count anew.
+                    vigil.ended = vigil.ended.min(ended);
                     let patience_left = (vigil.since + patience).since(now);
-                    if ended.abs_diff(vigil.ended) >= FRUITLESS_LOADS {
+                    if ended - vigil.ended >= FRUITLESS_LOADS {
                         ask.want = Want::Barge;
                     } else if patience_left.is_zero() {
                         ask.oust = Some(holder);

@@ -14,15 +14,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::sync::TryAcquireError;
 #[cfg(not(test))]
-use tokio::sync::Semaphore;
-use tokio::sync::{Notify, TryAcquireError};
+use tokio::sync::{Notify, Semaphore};
 
 #[cfg(test)]
-use self::tests::{Mutex, Semaphore};
+use self::tests::{Mutex, Notify, Semaphore};
 use crate::clock::{Clock, Time};
 use crate::fence::Stamp;
-use crate::memory::{KeyBytes, Order};
+use crate::memory::{KeyBytes, Rank};
 use crate::sync::locked;
 
 /// The most turns that failures open up: rounds of 1, 2, 4 and so on end here.
@@ -30,8 +30,8 @@ const WIDEST: u32 = 32;
 
 static SERIAL: AtomicU64 = AtomicU64::new(0);
 
-/// An order that is later than that of every load so far.
-pub(crate) fn next_order() -> Order {
+/// A rank that is later than that of every load so far.
+pub(crate) fn next_rank() -> Rank {
     (SERIAL.fetch_add(1, Relaxed), 0)
 }
 
@@ -63,8 +63,8 @@ pub(crate) struct Progress {
     pub takeovers: u32,
     /// How many turns failures have added.
     pub failures: u32,
-    /// Whether a waiter holds a permit that the leader may run on.
-    pub lent: bool,
+    /// How many waiters hold a permit that the leader may run on.
+    pub lenders: u32,
     pub finished: bool,
 }
 
@@ -80,6 +80,9 @@ pub(crate) struct Turn<T> {
     /// The flight's takeovers when the turn was taken. One more, and it has been replaced.
     takeovers: u32,
 }
+
+/// Lasts until it is dropped.
+pub(crate) struct Loan<T>(Arc<Flight<T>>);
 
 pub(crate) enum Waited<T> {
     Outcome(T),
@@ -116,13 +119,13 @@ impl<T> Flights<T> {
                     turns_taken: 0,
                     takeovers: 0,
                     failures: 0,
-                    lent: false,
+                    lenders: 0,
                     finished: false,
                 };
                 let flight = Arc::new(Flight {
                     key: key.clone(),
                     stamp: stamp(),
-                    serial: next_order().0,
+                    serial: next_rank().0,
                     turns: Semaphore::new(1),
                     outcome: OnceLock::new(),
                     progress: Mutex::new(progress),
@@ -206,8 +209,9 @@ impl<T> Seat<T> {
     }
 
     /// Lets the leader run on a permit of this caller's, which only waits meanwhile.
-    pub fn lend(&self) {
-        self.announce(|progress| progress.lent = true);
+    pub fn lend(&self) -> Loan<T> {
+        self.announce(|progress| progress.lenders += 1);
+        Loan(self.flight.clone())
     }
 
     /// Takes a turn's permit, or returns the outcome if there will be no more turns.
@@ -250,7 +254,9 @@ impl<T> Seat<T> {
     }
 
     fn announce(&self, change: impl FnOnce(&mut Progress)) {
-        change(&mut *locked(self.flight.progress.lock()));
+        let mut progress = locked(self.flight.progress.lock());
+        change(&mut progress);
+        drop(progress);
         self.flight.changed.notify_waiters();
     }
 
@@ -287,12 +293,18 @@ impl<T> Drop for Seat<T> {
     }
 }
 
+impl<T> Drop for Loan<T> {
+    fn drop(&mut self) {
+        locked(self.0.progress.lock()).lenders -= 1;
+    }
+}
+
 impl<T> Turn<T> {
     pub fn seat(&self) -> &Seat<T> {
         &self.seat
     }
 
-    pub fn order(&self) -> Order {
+    pub fn rank(&self) -> Rank {
         (self.seat.flight.serial, self.number)
     }
 

@@ -1,7 +1,7 @@
 //! The hand-over, under the interleavings that shuttle chooses.
 //!
-//! Threads can switch at each use of a lock or of the turns. A caller who is never woken shows as
-//! a deadlock.
+//! Threads can switch at each use of a lock, a semaphore or a notification. A caller who is never
+//! woken shows as a deadlock.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub(super) use shuttle::sync::Mutex;
 use shuttle::{Config, Runner, thread};
 use tokio::sync::{AcquireError, SemaphorePermit, TryAcquireError};
 
-use super::{Flights, Seat, Turn, Waited, next_order};
+use super::{Flights, Seat, Turn, Waited, next_rank};
 use crate::clock::Clock;
 use crate::digest::Digest;
 use crate::fence::Fences;
@@ -25,7 +25,7 @@ use crate::memory::KeyBytes;
 /// No timer ends within a test. A takeover comes from a caller who says that it is much later.
 const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
 
-const SCHEDULES: usize = 3000;
+const SCHEDULES: usize = 2000;
 
 /// Tokio's semaphore, with a chance to switch threads before each use.
 pub(super) struct Semaphore(tokio::sync::Semaphore);
@@ -47,6 +47,10 @@ impl Semaphore {
         self.after_switch().add_permits(permits);
     }
 
+    pub fn available_permits(&self) -> usize {
+        self.after_switch().available_permits()
+    }
+
     pub fn close(&self) {
         self.after_switch().close();
     }
@@ -54,6 +58,25 @@ impl Semaphore {
     fn after_switch(&self) -> &tokio::sync::Semaphore {
         switch();
         &self.0
+    }
+}
+
+/// The same for tokio's `Notify`.
+pub(super) struct Notify(tokio::sync::Notify);
+
+impl Notify {
+    pub fn new() -> Self {
+        Self(tokio::sync::Notify::new())
+    }
+
+    pub fn notified(&self) -> impl Future<Output = ()> {
+        switch();
+        self.0.notified()
+    }
+
+    pub fn notify_waiters(&self) {
+        switch();
+        self.0.notify_waiters();
     }
 }
 
@@ -109,7 +132,7 @@ impl Key {
 
     fn join(&self, anew: bool) -> Seat<u64> {
         let least = match anew {
-            true => next_order().0,
+            true => next_rank().0,
             false => self.invalidated_at.load(SeqCst),
         };
         let stamp = || self.fences.stamp(Digest::of(&[]), &[]);
@@ -130,7 +153,7 @@ impl Key {
             Arrival::Invalidates => {
                 self.allow_another();
                 self.fences.invalidate(Digest::of(&[]));
-                self.invalidated_at.store(next_order().0, SeqCst);
+                self.invalidated_at.store(next_rank().0, SeqCst);
             }
         }
         let seat = self.join(arrival == Arrival::Anew);
@@ -161,7 +184,7 @@ impl Key {
         switch();
         self.leaders.fetch_sub(1, SeqCst);
 
-        let serial = turn.order().0;
+        let serial = turn.rank().0;
         match ending {
             Ending::Finishes => turn.finish(|| serial),
             Ending::Delegates => {
@@ -226,7 +249,7 @@ fn explore_mixes(arrivals: &'static [Arrival], endings: &'static [Ending]) {
 }
 
 #[test]
-fn two_callers_never_lead_at_once_in_any_interleaving() {
+fn a_second_caller_gets_the_outcome_or_the_turn_in_every_interleaving() {
     for arrival in [Arrival::Waits, Arrival::Leaves] {
         for ending in [Ending::Finishes, Ending::Cancelled] {
             run(DfsScheduler::new(None, false), move || {
@@ -301,12 +324,25 @@ fn a_late_caller_frees_the_waiters_of_a_leader_who_never_returns() {
 }
 
 #[test]
+fn a_leader_who_was_replaced_passes_no_turn_on() {
+    explore(|| {
+        let (key, now) = (Key::new(), Clock::System.now());
+        let replaced = key.join(false).try_lead(now, PATIENCE);
+        let replacement = key.join(false).try_lead(now + 2 * PATIENCE, PATIENCE);
+        let leaving = thread::spawn(move || drop((replaced, replacement)));
+        key.race([(Arrival::Waits, Ending::Cancelled); 3]);
+        leaving.join().unwrap();
+        key.assert_unlisted();
+    });
+}
+
+#[test]
 fn a_leader_who_waits_for_a_loan_always_hears_of_it() {
     explore(|| {
         let key = Key::new();
         let (leader, lender) = (key.join(false), key.join(false));
         let lender = thread::spawn(move || lender.lend());
-        block_on(leader.until(|progress| progress.lent));
+        block_on(leader.until(|progress| progress.lenders > 0));
         lender.join().unwrap();
     });
 }

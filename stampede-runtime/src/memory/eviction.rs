@@ -22,6 +22,8 @@ pub(super) struct Place {
     shelf: Arc<dyn AnyShelf>,
     key: KeyBytes,
     hash: u64,
+    /// That of its first item.
+    weight: usize,
     /// Tells this place from a later one for the same key.
     serial: u64,
     /// When the sweep next looks at the item; `None` once the item is gone.
@@ -33,6 +35,7 @@ pub(super) struct Queues {
     pub bytes: usize,
     pub items: usize,
     trial: VecDeque<Place>,
+    trial_bytes: usize,
     main: VecDeque<Place>,
     /// Hashes of keys that lately failed their trial. A newer one overwrites whatever is in its slot.
     ghosts: Vec<u32>,
@@ -41,11 +44,12 @@ pub(super) struct Queues {
 
 impl Place {
     pub fn new(shelf: Arc<dyn AnyShelf>, key: KeyBytes, status: &Status) -> Self {
-        let due = Some(status.end().min(status.loaded() + ROUTINE_LOOK));
+        let due = Some(status.end().min(status.life.loaded + ROUTINE_LOOK));
         Self {
             shelf,
             key,
             hash: status.stamp.address().short(),
+            weight: status.weight,
             serial: 0,
             due,
         }
@@ -74,6 +78,7 @@ impl Queues {
         let queue = if returning {
             &mut self.main
         } else {
+            self.trial_bytes += place.weight;
             &mut self.trial
         };
         queue.push_back(Place {
@@ -94,7 +99,7 @@ impl Queues {
         // Readers can earn uses as fast as this loop spends them, so mercy has an end.
         let mut mercy = 4 * self.items;
         while self.bytes > limit {
-            let on_trial = self.trial.len() * 9 > self.main.len();
+            let on_trial = self.trial_bytes > limit / 10 || self.main.is_empty();
             let queue = if on_trial {
                 &mut self.trial
             } else {
@@ -103,6 +108,9 @@ impl Queues {
             let Some(place) = queue.pop_front() else {
                 return;
             };
+            if on_trial {
+                self.trial_bytes -= place.weight;
+            }
             mercy = mercy.saturating_sub(1);
             match place.keep_if(|status| mercy > 0 && status.spend_use()) {
                 Ok(()) => self.main.push_back(place),
@@ -151,6 +159,7 @@ impl Queues {
         if self.trial.len() + self.main.len() > self.items {
             self.trial.retain(|place| place.due.is_some());
             self.main.retain(|place| place.due.is_some());
+            self.trial_bytes = self.trial.iter().map(|place| place.weight).sum();
         }
         None
     }

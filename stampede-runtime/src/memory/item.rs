@@ -31,7 +31,7 @@ pub(crate) struct Held<V> {
 }
 
 /// Loads of one key, in the order they began: by flight, then by turn.
-pub(crate) type Order = (u64, u32);
+pub(crate) type Rank = (u64, u32);
 
 // `repr(C)` keeps what a hit reads next to the key, in as few cache lines as can be.
 #[repr(C)]
@@ -49,12 +49,13 @@ pub(crate) struct Status {
     pub negative: bool,
     failures: AtomicU32,
     next_attempt: AtomicTime,
-    life: Life,
+    /// As it was stored. The stamp knows what has become of it.
+    pub life: Life,
     pub id: Option<Token>,
     pub confirmed: Time,
     pub stamp: Stamp,
     pub label: Option<Arc<str>>,
-    pub(super) order: Order,
+    pub(super) rank: Rank,
     pub(super) weight: usize,
     /// The serial number of its place in the eviction queues.
     pub(super) place: u64,
@@ -64,7 +65,7 @@ impl<V> Item<V> {
     pub fn new(
         held: Held<V>,
         stamp: Stamp,
-        order: Order,
+        rank: Rank,
         weight: usize,
         label: Option<Arc<str>>,
     ) -> Self {
@@ -81,7 +82,7 @@ impl<V> Item<V> {
             weight: weight.saturating_add(label.as_deref().map_or(0, str::len)),
             stamp,
             label,
-            order,
+            rank,
             place: 0,
         };
         Self {
@@ -117,19 +118,6 @@ impl Status {
             self.sure_until.store(sure_until, Relaxed);
             self.checked.store(generation, Relaxed);
         }
-    }
-
-    /// Its life as `expire` left it; `None` once it is invalidated.
-    pub fn life(&self) -> Option<Life> {
-        let life = self
-            .stamp
-            .expired_at()
-            .map_or(self.life, |time| self.life.expired_at(time));
-        (!self.stamp.is_invalidated()).then_some(life)
-    }
-
-    pub fn load_time(&self) -> Duration {
-        self.life.delta
     }
 
     /// Counts a use. A hot item's count is full, so its hits write nothing.
@@ -174,8 +162,8 @@ impl Status {
             .is_ok()
     }
 
-    pub(super) fn outranks(&self, order: Order) -> bool {
-        self.order > order && self.stamp.is_intact()
+    pub(super) fn outranks(&self, rank: Rank) -> bool {
+        self.rank > rank && self.stamp.is_intact()
     }
 
     /// Takes over the standing of the item that this one replaces, and returns that one's weight.
@@ -190,10 +178,8 @@ impl Status {
     }
 
     pub(super) fn end(&self) -> Time {
-        self.life().map_or(Time::MIN, |life| life.kept)
-    }
-
-    pub(super) fn loaded(&self) -> Time {
-        self.life.loaded
+        self.stamp
+            .apply_to(self.life)
+            .map_or(Time::MIN, |life| life.kept)
     }
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use smallvec::SmallVec;
 
 use self::eviction::{Place, Queues};
-pub(crate) use self::item::{Held, Item, Order, Status};
+pub(crate) use self::item::{Held, Item, Rank, Status};
 use self::shelf::AnyShelf;
 pub(crate) use self::shelf::Shelf;
 use crate::clock::Time;
@@ -58,9 +58,9 @@ impl Memory {
         let spilled = if key.spilled() { 2 * key.len() } else { 0 };
         let overhead = size_of::<(KeyBytes, Item<V>)>() + BOOKKEEPING + spilled;
         item.status.weight = item.status.weight.saturating_add(overhead);
-        let Status { weight, order, .. } = item.status;
+        let Status { weight, rank, .. } = item.status;
         if weight > self.limit {
-            self.remove(shelf, key, order);
+            self.remove(shelf, key, rank);
             return false;
         }
 
@@ -70,7 +70,7 @@ impl Memory {
             return true;
         }
         match shelf.read(key, |old| {
-            (old.status.outranks(order), item.status.succeed(&old.status))
+            (old.status.outranks(rank), item.status.succeed(&old.status))
         }) {
             Some((true, _)) => return true,
             Some((false, replaced)) => queues.bytes -= replaced,
@@ -85,19 +85,20 @@ impl Memory {
         true
     }
 
-    /// Drops the key's item unless a load later than `order` stored it.
-    pub fn remove<V: Send + Sync>(&self, shelf: &Shelf<V>, key: &[u8], order: Order) {
+    /// Drops the key's item unless a load later than `rank` stored it.
+    pub fn remove<V: Send + Sync>(&self, shelf: &Shelf<V>, key: &[u8], rank: Rank) {
         let mut queues = locked(self.queues.lock());
-        let freed = shelf.remove_if(key, &mut |status| !status.outranks(order));
+        let freed = shelf.remove_if(key, &mut |status| !status.outranks(rank));
         queues.note_removal(freed);
     }
 
     /// Releases the items that are past their life or invalidated, in steps that hold the lock
-    /// briefly. Unless `all`, an invalidated item waits for its next routine look.
-    pub fn sweep(&self, now: Time, all: bool) {
+    /// and the thread briefly. Unless `all`, an invalidated item waits for its next routine look.
+    pub async fn sweep(&self, now: Time, all: bool) {
         let mut cursor = Some(0);
         while let Some(start) = cursor {
             cursor = locked(self.queues.lock()).sweep(start, now, all);
+            tokio::task::yield_now().await;
         }
     }
 }

@@ -58,10 +58,9 @@ impl Remote {
     pub fn listen(&self, _: Digest) -> Listener {
         match self.0 {}
     }
-    pub fn send(&self, _: Order) -> std::future::Ready<Result<(), Error>> {
+    pub fn send(&self, _: Order, _: bool) -> std::future::Ready<Result<(), Error>> {
         match self.0 {}
     }
-    pub fn owe(&self, _: Order) {}
 }
 
 impl Lock {

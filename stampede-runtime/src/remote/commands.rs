@@ -14,8 +14,8 @@ use super::{Order, Place};
 use crate::digest::{Digest, Token};
 use crate::fence::Change;
 
-/// How long the pulse outlives the last heartbeat of the last process.
-const PULSE_LIFE: Duration = Duration::from_secs(60);
+/// How long the pulse outlives the last heartbeat. Long, so that `volatile-ttl` evicts it last.
+const PULSE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Session {
     pub async fn carry_out(&self, order: &Order) -> Result<(), String> {

@@ -1,5 +1,7 @@
 //! Reaching one server, a cluster or a sentinel's primary, behind one way to send a command.
 
+use std::time::Duration;
+
 use futures_util::future::select_ok;
 use redis::aio::{ConnectionLike, MultiplexedConnection, PubSub};
 use redis::io::tcp::TcpSettings;
@@ -24,14 +26,15 @@ pub(super) enum Connection {
 }
 
 impl Topology {
-    /// The primary, or a cluster's seeds.
-    pub(super) async fn servers(&self) -> RedisResult<Vec<Client>> {
+    /// The primary, or a cluster's seeds. Sentinels have `limit` to answer.
+    #[cfg_attr(not(feature = "sentinel"), expect(unused_variables))]
+    pub(super) async fn servers(&self, limit: Duration) -> RedisResult<Vec<Client>> {
         match self {
             Self::One(client) => Ok(vec![client.clone()]),
             #[cfg(feature = "cluster")]
             Self::Cluster(_, seeds) => Ok(seeds.clone()),
             #[cfg(feature = "sentinel")]
-            Self::Sentinel(sentinels) => Ok(vec![sentinels.primary().await?]),
+            Self::Sentinel(sentinels) => Ok(vec![sentinels.primary(limit).await?]),
         }
     }
 
@@ -48,10 +51,10 @@ impl Topology {
 
     /// Whether the sentinels now name another primary. The old one may go on answering.
     #[cfg_attr(not(feature = "sentinel"), expect(unused_variables))]
-    pub(super) async fn has_moved(&self, servers: &[Client]) -> bool {
+    pub(super) async fn has_moved(&self, servers: &[Client], limit: Duration) -> bool {
         #[cfg(feature = "sentinel")]
         if let Self::Sentinel(sentinels) = self {
-            return sentinels.name_another_than(&servers[0]).await;
+            return sentinels.name_another_than(&servers[0], limit).await;
         }
         false
     }
@@ -113,7 +116,7 @@ pub(super) fn cluster_client(seeds: &[Client]) -> redis::cluster::ClusterClientB
         seeds.iter().map(|seed| seed.get_connection_info().clone()),
     )
     .tcp_settings(tcp())
-    .connection_timeout(std::time::Duration::from_millis(700))
+    .connection_timeout(Duration::from_millis(700))
     .retries(16)
     .min_retry_wait(2)
     .max_retry_wait(20)

@@ -1,6 +1,7 @@
 //! From no connection to a session that calls may use.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use redis::aio::PubSub;
@@ -25,7 +26,11 @@ pub(super) struct Established {
 
 /// Connects, subscribes, sends the backlog, and puts the session in service. The error is the cause.
 pub(super) async fn establish(link: &Link) -> Result<Established, String> {
-    let servers = within(link.leeway(), link.topology.servers()).await;
+    let servers = within(
+        link.leeway(),
+        link.topology.servers(link.settings.redis_timeout),
+    )
+    .await;
     let servers = servers.map_err(|error| format!("asking the sentinels: {error}"))?;
     let connected = within(link.leeway(), async {
         let connection = link.topology.connect(&servers).await?;
@@ -55,30 +60,29 @@ pub(super) async fn establish(link: &Link) -> Result<Established, String> {
         link.settings.redis_timeout,
     ));
 
-    loop {
-        let (orders, mark) = {
-            // Under this lock, so that a failed order is either seen here or sees the session.
-            let backlog = locked(link.backlog.lock());
-            if backlog.is_empty() {
-                // Whatever was published while we were away is lost.
-                link.fences.invalidate(link.scope);
-                if subscription.is_some() {
-                    link.heard_at.set(heard_at);
-                }
-                link.status
-                    .send_modify(|status| status.session = Some(session.clone()));
-                break;
-            }
-            backlog.pending()
-        };
+    // From here on new orders use the session, so the backlog has an end however many there are.
+    let (orders, mark) = {
+        let backlog = locked(link.backlog.lock());
+        link.status
+            .send_modify(|status| status.session = Some(session.clone()));
+        backlog.pending()
+    };
+    let send = |order| {
         let session = &session;
-        let send = |order| async move { session.carry_out(&order).await };
-        stream::iter(orders)
-            .map(Ok)
-            .try_for_each_concurrent(MAX_REQUESTS, send)
-            .await?;
-        locked(link.backlog.lock()).sent(mark);
+        async move { session.carry_out(&order).await }
+    };
+    stream::iter(orders)
+        .map(Ok)
+        .try_for_each_concurrent(MAX_REQUESTS, send)
+        .await?;
+    locked(link.backlog.lock()).sent(mark);
+
+    // Whatever was published while we were away is lost.
+    link.fences.invalidate(link.scope);
+    if subscription.is_some() {
+        link.heard_at.set(heard_at);
     }
+    session.open.store(true, SeqCst);
     Ok(Established {
         session,
         servers,

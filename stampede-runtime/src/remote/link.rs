@@ -1,6 +1,7 @@
 //! The state that one cache's dealings with Redis share, across connections.
 
 use std::mem::discriminant;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use super::backlog::Backlog;
 use super::listeners::Listeners;
 use super::names::Names;
 use super::session::Session;
+use super::strays::Strays;
 use super::{Order, Topology, supervisor};
 use crate::builder::Settings;
 use crate::clock::{AtomicTime, Time};
@@ -33,6 +35,7 @@ pub(super) struct Link {
     pub heard_at: AtomicTime,
     pub backlog: Mutex<Backlog>,
     pub listeners: Listeners,
+    pub strays: Strays,
     /// Cuts short the pause between two attempts to connect.
     pub retry_now: Notify,
     pub closing: CancellationToken,
@@ -65,6 +68,7 @@ impl Link {
             heard_at: AtomicTime::new(Time::MIN),
             backlog: Mutex::new(Backlog::new(scope)),
             listeners: Listeners::default(),
+            strays: Strays::default(),
             retry_now: Notify::new(),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -103,7 +107,13 @@ impl Link {
         }
     }
 
+    /// The session, if calls may use it.
     pub fn session(&self) -> Option<Arc<Session>> {
+        self.session_for_orders()
+            .filter(|session| session.open.load(SeqCst))
+    }
+
+    fn session_for_orders(&self) -> Option<Arc<Session>> {
         self.status
             .borrow()
             .session
@@ -122,41 +132,35 @@ impl Link {
     /// before the backlog is empty. The error is the cause.
     pub async fn deliver(self: &Arc<Self>, order: &Order) -> Result<(), String> {
         self.first_attempt().await;
-        let cause = match self.session() {
-            Some(session) => match session.carry_out(order).await {
-                Ok(()) => return Ok(()),
-                Err(cause) => cause,
-            },
-            None => format!("it is {}", self.status.borrow().state),
+        let session = {
+            // Under this lock, so that a new session either is seen here or sees the order.
+            let mut backlog = locked(self.backlog.lock());
+            let Some(session) = self.session_for_orders() else {
+                backlog.add(order.clone());
+                return Err(format!("it is {}", self.status.borrow().state));
+            };
+            session
         };
-        let mut backlog = locked(self.backlog.lock());
-        backlog.add(order.clone());
-        if let Some(session) = self.session() {
-            session.break_off(&cause);
-        }
-        Err(cause)
-    }
-
-    /// Delivers an order without waiting for it.
-    pub fn owe(self: Arc<Self>, order: Order) {
-        self.clone()
-            .spawn(async move { self.deliver(&order).await });
+        session.carry_out(order).await.inspect_err(|cause| {
+            let mut backlog = locked(self.backlog.lock());
+            backlog.add(order.clone());
+            if let Some(session) = self.session_for_orders() {
+                session.break_off(cause);
+            }
+        })
     }
 
     /// Records the state, and logs it if it is of another kind than the last.
     pub fn report(&self, state: RedisState) {
-        let mut changed = false;
-        self.status.send_modify(|status| {
-            changed = discriminant(&status.state) != discriminant(&state);
-            status.state = state.clone();
-        });
         let namespace = &*self.settings.namespace;
+        let unchanged = discriminant(&self.status.borrow().state) == discriminant(&state);
         match state {
-            _ if !changed => {}
+            _ if unchanged => {}
             RedisState::Connected | RedisState::ShutDown => {
-                tracing::info!(target: "stampede", namespace, "Redis is {state}")
+                tracing::info!(target: "stampede", namespace, "Redis is {state}");
             }
             _ => tracing::warn!(target: "stampede", namespace, "Redis is {state}"),
         }
+        self.status.send_modify(|status| status.state = state);
     }
 }

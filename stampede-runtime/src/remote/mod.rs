@@ -4,6 +4,7 @@
 //! leave a write half done, and no fault reaches a caller as anything but "unavailable".
 
 mod backlog;
+mod claim;
 mod commands;
 mod connection;
 mod establish;
@@ -19,11 +20,15 @@ mod scripts;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod session;
+mod settle;
+mod strays;
 mod supervisor;
 mod target;
 mod watch;
 
 use std::sync::Arc;
+
+use tokio::sync::oneshot;
 
 pub(crate) use self::connection::Topology;
 use self::link::Link;
@@ -96,7 +101,7 @@ impl Remote {
             .await;
     }
 
-    /// The entry's value, if it has a valid one. This takes no lock and writes nothing.
+    /// The entry's value, if it has a valid one. This takes no lock.
     pub async fn read(&self, place: Place) -> Option<Stored> {
         reader::read(&self.0.session()?, place).await
     }
@@ -106,10 +111,9 @@ impl Remote {
         let Some(session) = self.0.session().filter(|_| !self.0.closing.is_cancelled()) else {
             return Claim::Unavailable;
         };
-        // If the caller has left by the time of the reply, the task drops the lock.
-        let claim = self
-            .0
-            .spawn(lock::claim(self.0.clone(), session, place, ask));
+        let (caller, claim) = oneshot::channel();
+        self.0
+            .spawn(claim::claim(self.0.clone(), session, place, ask, caller));
         claim.await.unwrap_or(Claim::Unavailable)
     }
 
@@ -119,12 +123,16 @@ impl Remote {
 
     /// Carries out an order in Redis, or else queues it for when Redis is back. It goes ahead
     /// whether or not its result is awaited.
-    pub fn send(&self, order: Order) -> impl Future<Output = Result<(), Error>> {
+    ///
+    /// With `again`, it is then applied here once more, since until then a read from Redis could
+    /// still bring the old value.
+    pub fn send(&self, order: Order, again: bool) -> impl Future<Output = Result<(), Error>> {
         let link = self.0.clone();
         let delivery = self.0.spawn(async move {
             let delivered = link.deliver(&order).await;
-            // Again, because until now a read from Redis could still bring the old value.
-            link.fences.apply(order.change, order.scope, link.now());
+            if again {
+                link.fences.apply(order.change, order.scope, link.now());
+            }
             delivered
         });
         async {
@@ -143,11 +151,6 @@ impl Remote {
                     )
                 })
         }
-    }
-
-    /// Sends an order without waiting, and without applying it here.
-    pub fn owe(&self, order: Order) {
-        self.0.clone().owe(order);
     }
 }
 

@@ -87,8 +87,8 @@ pub(crate) enum Settlement {
     Discard,
 }
 
-/// Whom a settlement concerns. Each includes the one before.
-#[derive(Clone, Copy)]
+/// Whom a settlement concerns. Each includes the one before, and holds even if the value is fenced.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
     Waiters,
     /// Every process drops its copy.
@@ -97,7 +97,7 @@ pub(crate) enum Reach {
     Variants,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Settled {
     /// Nothing had invalidated the load at this time. `id` names the value if one was stored.
     Accepted {

@@ -1,7 +1,8 @@
-//! Hits in Redis, by plain commands.
+//! Hits in Redis.
 //!
 //! Beside its entry, a read needs Redis's time and the versions of its scopes. Reads that are
 //! waiting together go in one pipeline and share those, so under load each costs one `HMGET`.
+//! On a cluster each takes a script, since only that is sure to read one node's entry and clock.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,8 +11,8 @@ use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, RedisResult, Value};
 use tokio::sync::oneshot;
 
+use super::claim::peek;
 use super::record::{self, Reading};
-use super::scripts::CLAIM;
 use super::session::Session;
 use super::{Place, Stored, names};
 use crate::clock::Clock;
@@ -58,7 +59,7 @@ async fn send_batch(session: Arc<Session>) {
             session
                 .request(
                     0,
-                    try_join_all(batch.iter().map(|(place, _)| scripted(&session, place))),
+                    try_join_all(batch.iter().map(|(place, _)| peek(&session, place))),
                 )
                 .await
         }
@@ -130,16 +131,4 @@ async fn pipelined(
         rest.is_empty().then_some(stored)
     });
     Ok(found.collect())
-}
-
-/// On a cluster, only a script is sure to read the entry and the clock of one node.
-async fn scripted(session: &Session, place: &Place) -> RedisResult<Option<Stored>> {
-    let sent = Clock::System.now();
-    let (keys, stamp) = session
-        .keys_and_stamp(place, std::time::Duration::from_secs(1))
-        .await?;
-    let arguments = (names::variant(place), stamp, "peek");
-    let (_, redis, record, payload, ..): super::lock::Reply =
-        CLAIM.run(&session.connection, &keys, arguments).await?;
-    Ok(record::parse(&record, payload, Reading { redis, sent }).map(|(stored, _)| stored))
 }

@@ -20,6 +20,7 @@ macro_rules! script {
 
 pub(super) static CLAIM: Script = script!("common.lua", "claim.lua");
 pub(super) static RENEW: Script = script!("common.lua", "renew.lua");
+pub(super) static RELEASE: Script = script!("common.lua", "release.lua");
 pub(super) static SETTLE: Script = script!("common.lua", "settle.lua");
 pub(super) static EXPIRE: Script = script!("common.lua", "expire.lua");
 pub(super) static VERSION: Script = script!("common.lua", "version.lua");

@@ -1,15 +1,18 @@
 //! Asking the sentinels where the primary is.
 //!
-//! The client's own support asks them one by one, and only when it connects. Here all are asked at
-//! once, so that a frozen one delays nothing, and again at each heartbeat.
+//! The client's own support believes the first that answers, and asks only when it connects. Here
+//! all are asked, at each heartbeat too, and the one with the newest configuration is believed.
 
+use std::collections::HashMap;
 use std::sync::Mutex;
+use std::time::Duration;
 
-use futures_util::future::select_ok;
+use futures_util::future::join_all;
 use redis::aio::MultiplexedConnection;
-use redis::{Client, ConnectionAddr, ConnectionInfo, ErrorKind, RedisConnectionInfo, RedisResult};
+use redis::{Client, ConnectionAddr, ConnectionInfo, RedisConnectionInfo, RedisResult};
 
 use super::connection;
+use super::session::within;
 use crate::sync::locked;
 
 pub(crate) struct Sentinels {
@@ -57,12 +60,15 @@ impl Sentinels {
         }
     }
 
-    pub(super) async fn primary(&self) -> RedisResult<Client> {
-        let questions = self
-            .sentinels
-            .iter()
-            .map(|sentinel| Box::pin(sentinel.ask(&self.master_name)));
-        let ((new_host, new_port), _) = select_ok(questions).await?;
+    pub(super) async fn primary(&self, limit: Duration) -> RedisResult<Client> {
+        let ask = |sentinel| within(limit, Sentinel::ask(sentinel, &self.master_name));
+        let answers = join_all(self.sentinels.iter().map(ask)).await.into_iter();
+        // Failing that, an error that a sentinel answered with says more than one that is down.
+        let best = answers.max_by_key(|answer| match answer {
+            Ok((epoch, _)) => (Some(*epoch), true),
+            Err(error) => (None, !error.is_io_error()),
+        });
+        let (_, (new_host, new_port)) = best.expect("there is at least one sentinel")?;
         let mut address = self.primary.addr().clone();
         match &mut address {
             ConnectionAddr::TcpTls { host, port, .. } => (*host, *port) = (new_host, new_port),
@@ -71,35 +77,35 @@ impl Sentinels {
         Client::open(self.primary.clone().set_addr(address))
     }
 
-    pub(super) async fn name_another_than(&self, current: &Client) -> bool {
+    pub(super) async fn name_another_than(&self, current: &Client, limit: Duration) -> bool {
         let address = |client: &Client| client.get_connection_info().addr().to_string();
-        self.primary()
+        self.primary(limit)
             .await
             .is_ok_and(|primary| address(&primary) != address(current))
     }
 }
 
 impl Sentinel {
-    async fn ask(&self, master_name: &str) -> RedisResult<(String, u16)> {
+    /// The epoch of its configuration, and the primary's host and port.
+    async fn ask(&self, master_name: &str) -> RedisResult<(u64, (String, u16))> {
         // Put back only after an answer, so that a connection that failed or hangs is dropped.
         let idle = locked(self.idle.lock()).take();
         let mut connection = match idle {
             Some(connection) => connection,
             None => connection::connect(&Client::open(self.info.clone())?).await?,
         };
-        let mut question = redis::cmd("SENTINEL");
-        let answer: Option<_> = question
+        let mut questions = redis::pipe();
+        questions.cmd("SENTINEL").arg("MASTER").arg(master_name);
+        questions
+            .cmd("SENTINEL")
             .arg("GET-MASTER-ADDR-BY-NAME")
-            .arg(master_name)
-            .query_async(&mut connection)
-            .await?;
+            .arg(master_name);
+        let (master, address): (HashMap<String, String>, _) =
+            questions.query_async(&mut connection).await?;
         *locked(self.idle.lock()) = Some(connection);
-        answer.ok_or_else(|| {
-            (
-                ErrorKind::InvalidClientConfig,
-                "the sentinels know no master of that name",
-            )
-                .into()
-        })
+        let epoch = master
+            .get("config-epoch")
+            .and_then(|epoch| epoch.parse().ok());
+        Ok((epoch.unwrap_or(0), address))
     }
 }

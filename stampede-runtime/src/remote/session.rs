@@ -4,6 +4,7 @@
 //! let in. So a burst queues here without being taken for an outage, while silence is noticed
 //! within one `redis_timeout` and releases the whole queue.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ pub(super) struct Session {
     /// Whether messages can be sent and heard.
     pub subscribed: bool,
     pub reads: Reads,
+    /// Whether calls may use it. Until the backlog has been sent, only orders do.
+    pub open: AtomicBool,
     timeout: Duration,
     places: Semaphore,
     broken: CancellationToken,
@@ -47,6 +50,7 @@ impl Session {
             names,
             subscribed,
             reads: Reads::default(),
+            open: AtomicBool::new(false),
             timeout,
             places: Semaphore::new(MAX_REQUESTS),
             broken: CancellationToken::new(),

@@ -34,7 +34,7 @@ pub(super) async fn run(link: Arc<Link>) {
     link.report(RedisState::ShutDown);
 }
 
-async fn keep_connected(link: &Link) {
+async fn keep_connected(link: &Arc<Link>) {
     let mut pause = FIRST_RETRY;
     loop {
         let began = link.now();

@@ -1,6 +1,7 @@
 //! Watching over a session: hearing messages, and a heartbeat that notices silence, a flush and a
 //! primary that has been replaced.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -26,7 +27,7 @@ const RESUBSCRIBE: Duration = Duration::from_secs(5);
 const REFUSAL_MEMORY: Duration = Duration::from_secs(5);
 
 /// Returns when the session has failed, with the cause.
-pub(super) async fn watch(link: &Link, established: Established) -> String {
+pub(super) async fn watch(link: &Arc<Link>, established: Established) -> String {
     let Established {
         session,
         servers,
@@ -57,9 +58,7 @@ pub(super) async fn watch(link: &Link, established: Established) -> String {
     let moved = async {
         loop {
             sleep(HEARTBEAT).await;
-            if tokio::time::timeout(link.leeway(), link.topology.has_moved(&servers)).await
-                == Ok(true)
-            {
+            if link.topology.has_moved(&servers, link.leeway()).await {
                 break "the sentinels name another primary";
             }
         }
@@ -96,7 +95,7 @@ async fn hear(link: &Link, mut messages: PubSubStream) -> &'static str {
 
 /// Ends only with an error.
 async fn beat(
-    link: &Link,
+    link: &Arc<Link>,
     session: &Session,
     mut sink: Option<PubSubSink>,
     well: RedisState,
@@ -106,6 +105,7 @@ async fn beat(
     let period = (link.settings.offline_ttl / 4).clamp(FASTEST_HEARTBEAT, HEARTBEAT);
     let mut refused_at = Time::MIN;
     loop {
+        link.release_strays();
         sleep(period).await;
         let sent = link.now();
         let ping = async {

@@ -47,7 +47,7 @@ if want == 'wait' and locked and now >= record.solo then
 end
 
 if not record then
-  record = parse(format({ fence = token }))
+  record = parse(format({ fence = new_token(token) }))
   local others = variants()
   if #others >= MAX_VARIANTS then
     local first, first_end

@@ -60,6 +60,16 @@ local function read(variant)
   return parse(text), text
 end
 
+-- Writes a record over itself. That takes no memory, and a full Redis lets a script write once it
+-- has deleted something, even nothing.
+local function rewrite(variant, record)
+  local field, text = 'r:' .. variant, format(record)
+  if type(redis.pcall('HSET', KEYS[1], field, text)) == 'table' then
+    redis.call('HDEL', KEYS[1], '')
+    redis.call('HSET', KEYS[1], field, text)
+  end
+end
+
 local function variants()
   local found = {}
   for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do
@@ -77,12 +87,17 @@ local function ends(record)
   return record and math.max(record.kept, record.hold, record.retry, record.solo) or 0
 end
 
--- The version's token. It is made if need be, and lasts at least `life` more. The time goes into
--- a new one, so that a script that is sent twice cannot bring a deleted version back.
+-- A fence or a version. The time goes into it, so that a script that is sent twice cannot bring
+-- a deleted one back.
+local function new_token(seed)
+  return string.sub(redis.sha1hex(seed .. time[1] .. time[2]), 1, 16)
+end
+
+-- The version's token. It is made if need be, and lasts at least `life` more.
 local function version(key, seed, life)
   local token = redis.pcall('GET', key)
   if type(token) ~= 'string' or #token ~= 16 or not string.find(token, '^%x+$') then
-    token = string.sub(redis.sha1hex(seed .. time[1] .. time[2]), 1, 16)
+    token = new_token(seed)
     redis.call('SET', key, token, 'PX', integer(2 * life))
   elseif redis.call('PTTL', key) < life then
     redis.call('PEXPIRE', key, integer(2 * life))

@@ -7,5 +7,5 @@
 local record = read(ARGV[1])
 if not record or record.holder ~= ARGV[2] then return 0 end
 record.leased = now + ARGV[3]
-redis.call('HSET', KEYS[1], 'r:' .. ARGV[1], format(record))
+rewrite(ARGV[1], record)
 return 1
