@@ -224,3 +224,43 @@ async fn while_redis_is_well_copies_outlive_offline_ttl() {
     node.get(1).await;
     assert_eq!(node.cache.stats().function("slow").unwrap().memory_hits, 1);
 }
+
+#[tokio::test]
+async fn a_lock_that_redis_grants_after_its_claim_timed_out_holds_nobody_up() {
+    let server = Server::start();
+    let builder = || {
+        on(server.url())
+            .redis_timeout(TIMEOUT)
+            .lease(Duration::from_secs(3600))
+            .patience(Duration::from_secs(3600))
+    };
+    let node = Node::ready(builder()).await;
+    node.get(0).await;
+    server.process().freeze();
+    node.get(1).await;
+    server.process().thaw();
+    node.until_connected().await;
+    tokio::time::timeout(Duration::from_secs(15), node.get(1))
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn a_steady_stream_of_invalidations_does_not_keep_a_cache_from_reconnecting() {
+    let server = Server::start();
+    let proxy = Proxy::start(server.port(), 1);
+    let node = Node::ready(on(proxy.url())).await;
+    proxy.delay(Duration::from_millis(50));
+    proxy.cut();
+    node.until_down().await;
+
+    let stream = async {
+        for key in 0.. {
+            let _queued = node.entry(key).invalidate().await;
+        }
+    };
+    tokio::select! {
+        () = stream => unreachable!(),
+        () = node.until_connected() => assert_eq!(node.state(), RedisState::Connected),
+    }
+}

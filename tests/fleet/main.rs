@@ -3,6 +3,7 @@
 mod clocks;
 mod coherence;
 mod cold_key;
+mod contention;
 mod control;
 mod cost;
 mod damage;

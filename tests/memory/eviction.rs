@@ -125,3 +125,18 @@ async fn churn_with_errors_and_cancellations_leaves_nothing_in_flight() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_scan_of_heavy_values_does_not_push_out_light_hot_ones() {
+    #[cached(ttl = "1h")]
+    async fn export(_key: u32) -> String {
+        "x".repeat(LIMIT / 20)
+    }
+
+    let _cache = small_cache();
+    assert_eq!([misses(0..400).await, misses(0..400).await], [400, 0]);
+    for key in 0..200 {
+        export(key).await;
+    }
+    assert_eq!(misses(0..400).await, 0);
+}

@@ -10,6 +10,7 @@ mod durations;
 mod entries;
 mod errors;
 mod eviction;
+mod fallback;
 mod gate;
 mod hottest;
 mod interruptions;
