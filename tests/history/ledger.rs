@@ -53,7 +53,7 @@ struct Source {
     call: Read,
     /// For a `set`, the latest time at which it can have taken effect.
     began: Time,
-    /// The latest time from which its age can be counted.
+    /// When the cache had its value. Its age counts from the later of the two.
     born: Time,
 }
 
@@ -180,7 +180,7 @@ impl Ledger {
         let foreign = source.call.site.index != site.index;
         let connected = foreign || site.steady && book.last_outage < source.call.began;
         let strict = key.tier() == Tier::Redis && connected;
-        let age = began.saturating_sub(source.born);
+        let age = began.saturating_sub(source.born.max(source.began));
 
         let fault = if source.call.key != key {
             "is another key's"
