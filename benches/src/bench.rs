@@ -6,10 +6,8 @@
 //!
 //! `--quick` only shows that a section works: its runs are too short to quote.
 
-mod contenders;
-mod harness;
-mod origin;
-mod report;
+mod entrant;
+mod ours;
 mod sections;
 mod worker;
 
@@ -32,7 +30,7 @@ fn main() -> ExitCode {
     }
 
     println!("A figure is a median of interleaved runs, with the least and the most in brackets.");
-    if harness::pick(false, true) {
+    if rig::harness::pick(false, true) {
         println!("These runs are `--quick`, and too short to quote.");
     }
     for (name, run) in SECTIONS {

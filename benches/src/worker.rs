@@ -2,28 +2,27 @@
 //!
 //! So each has its own statics, threads and heap, and stampede can be the installed default.
 
+use rig::Tier;
+use rig::harness::{RUNTIME, in_task};
+use rig::probe::{Keys, Probe};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use test_support::Server;
 
-use crate::contenders::{self, Contender, Entrant, Tier};
-use crate::harness::{RUNTIME, in_task};
-use crate::sections::{cold, hit, invalidation, miss, redis_hit, steady};
+use crate::entrant::Entrant;
+use crate::sections::{invalidation, steady};
 
 const REPLY: &str = "reply:";
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Fill(hit::Keys),
-    Hits(hit::Hits),
-    Misses(miss::Misses),
-    Latency(redis_hit::Latency),
-    Throughput(redis_hit::Throughput),
-    Cold(cold::Cold),
     Steady(steady::Steady),
     Hold,
     AwaitDrop(f64),
+    /// Untagged, so that a `Probe` can be sent as it is.
+    #[serde(untagged)]
+    Probe(Probe),
 }
 
 pub struct Worker(test_support::Worker);
@@ -38,12 +37,18 @@ impl Worker {
         worker
     }
 
-    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> T {
+    pub fn holding(keys: Keys, entrant: Entrant, url: &str) -> Self {
+        let mut worker = Self::start(entrant, url);
+        worker.ask::<()>(&Probe::Fill(keys));
+        worker
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> T {
         self.send(request);
         self.reply()
     }
 
-    pub fn send(&mut self, request: &Request) {
+    pub fn send(&mut self, request: &impl Serialize) {
         self.0.tell(&json!(request).to_string());
     }
 
@@ -69,7 +74,7 @@ impl Fleet {
     }
 
     /// Asks all at once. Returns their replies, and how many commands Redis ran meanwhile.
-    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> (Vec<T>, f64) {
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> (Vec<T>, f64) {
         self.server.command("CONFIG RESETSTAT");
         self.workers.iter_mut().for_each(|one| one.send(request));
         let replies = self.workers.iter_mut().map(Worker::reply).collect();
@@ -81,23 +86,15 @@ impl Fleet {
 /// The `main` of a worker.
 pub fn run(input: &str) {
     let (entrant, url): (Entrant, Option<String>) = serde_json::from_str(input).unwrap();
-    contenders::server_of(entrant)(entrant.tier, url.as_deref());
-}
-
-pub fn serve<C: Contender>(tier: Tier, url: Option<&str>) {
-    RUNTIME.block_on(C::set_up(tier, url));
+    let runner = entrant.runner();
+    (runner.set_up)(entrant.tier, url.as_deref());
     println!("{REPLY} null");
     for line in std::io::stdin().lines() {
         let reply = match serde_json::from_str(&line.unwrap()).unwrap() {
-            Request::Fill(keys) => json!(in_task(keys.fill::<C>())),
-            Request::Hits(hits) => json!(hits.run::<C>()),
-            Request::Misses(misses) => json!(in_task(misses.run::<C>())),
-            Request::Latency(latency) => json!(in_task(latency.run::<C>())),
-            Request::Throughput(throughput) => json!(in_task(throughput.run::<C>())),
-            Request::Cold(cold) => json!(in_task(cold.run::<C>())),
             Request::Steady(steady) => json!(in_task(steady.run())),
             Request::Hold => json!(RUNTIME.block_on(invalidation::loaded_at())),
             Request::AwaitDrop(held) => json!(invalidation::await_drop(held)),
+            Request::Probe(probe) => (runner.probe)(probe),
         };
         println!("{REPLY} {reply}");
     }

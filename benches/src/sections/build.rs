@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use crate::harness::{interleave, pick};
-use crate::report::{at_most, figure, heading, row, table};
+use rig::harness::{interleave, pick};
+use rig::report::{at_most, figure, heading, row, table};
 
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -101,7 +101,11 @@ fn program(functions: usize, cached: bool) -> String {
             }}"
         )
         .unwrap();
-        writeln!(calls, r#"tokio::spawn(find{n}(1, "a"));"#).unwrap();
+        writeln!(
+            calls,
+            r#"std::hint::black_box(find{n}(1, "a").await.ok());"#
+        )
+        .unwrap();
     }
     format!("{items}\n#[tokio::main]\nasync fn main() {{\n{calls}}}\n")
 }

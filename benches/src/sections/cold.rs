@@ -2,17 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tokio::task::JoinSet;
+use rig::Tier::{Both, Memory, Redis};
+use rig::harness::{interleave, now, pick};
+use rig::probe::{Keys, Outcome, Probe};
+use rig::report::{at_least, at_most, heading, row, table};
 
-use super::hit::Keys;
-use crate::contenders::Kind::*;
-use crate::contenders::Tier::{Both, Memory, Redis};
-use crate::contenders::{Contender, Entrant};
-use crate::harness::{interleave, now, pick, sleep_until};
-use crate::origin;
-use crate::report::{at_least, at_most, heading, row, table};
-use crate::worker::{Fleet, Request};
+use crate::entrant::Entrant;
+use crate::entrant::Kind::*;
+use crate::worker::Fleet;
 
 pub fn run() {
     heading(
@@ -57,7 +54,7 @@ pub fn run() {
 /// A fleet that has made its first calls, so that its connections are open.
 pub fn fleet(entrant: Entrant, processes: usize) -> Fleet {
     let mut fleet = Fleet::start(entrant, processes);
-    fleet.ask::<u64>(&Request::Fill(Keys {
+    fleet.ask::<()>(&Probe::Fill(Keys {
         text: false,
         count: 1,
     }));
@@ -67,47 +64,15 @@ pub fn fleet(entrant: Entrant, processes: usize) -> Fleet {
 /// Sets the fleet on a new key. Gives the loads, the lag in milliseconds and the commands.
 pub fn stampede(fleet: &mut Fleet, callers: usize, load: Duration) -> [f64; 3] {
     let (key, start) = (fastrand::u64(1..), now() + 20.0);
-    let request = Request::Cold(Cold {
+    let request = Probe::Cold {
         key,
         start,
         callers,
         load,
-    });
+    };
     let (outcomes, commands) = fleet.ask::<Outcome>(&request);
     let loads: Vec<_> = outcomes.iter().flat_map(|one| &one.loads).collect();
     let loaded = loads.iter().map(|span| span.1).fold(f64::MAX, f64::min);
     let returned = outcomes.iter().map(|one| one.returned).fold(0.0, f64::max);
     [loads.len() as f64, returned - loaded, commands]
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Cold {
-    key: u64,
-    start: f64,
-    callers: usize,
-    load: Duration,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Outcome {
-    loads: Vec<(f64, f64)>,
-    returned: f64,
-}
-
-impl Cold {
-    pub async fn run<C: Contender>(self) -> Outcome {
-        origin::set_delay(self.load);
-        sleep_until(self.start).await;
-        let key = self.key;
-        let call = |_| async move {
-            assert_eq!(C::number(key).await, key);
-            now()
-        };
-        let calls: JoinSet<_> = (0..self.callers).map(call).collect();
-        let returned = calls.join_all().await.into_iter().fold(0.0, f64::max);
-        Outcome {
-            loads: origin::take_spans(),
-            returned,
-        }
-    }
 }

@@ -1,10 +1,9 @@
 //! What eviction keeps, on a Zipf trace with room for a tenth of the keys.
 
+use rig::harness::{RUNTIME, interleave, pick};
+use rig::origin;
+use rig::report::{at_most, heading, row, table};
 use stampede::{Cache, cached};
-
-use crate::harness::{RUNTIME, interleave, pick};
-use crate::origin;
-use crate::report::{at_most, heading, row, table};
 
 /// Given a trace and room for so many entries, it gives the hit rate and the entries held.
 type Replay = fn(&[u64], usize) -> [f64; 2];

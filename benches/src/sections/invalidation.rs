@@ -3,14 +3,15 @@
 use std::thread;
 use std::time::Duration;
 
+use rig::Tier::Both;
+use rig::harness::{RUNTIME, each_key, in_task, interleave, micros, now, pick};
+use rig::origin;
+use rig::report::{Samples, at_most, figure, heading, row, table};
 use stampede::{Cache, cached};
 use test_support::Server;
 
-use crate::contenders::Kind::Stampede;
-use crate::contenders::Tier::Both;
-use crate::harness::{RUNTIME, connect, each_key, in_task, interleave, micros, now, pick};
-use crate::origin;
-use crate::report::{Samples, at_most, figure, heading, row, table};
+use crate::entrant::Kind::Stampede;
+use crate::ours::connect;
 use crate::worker::{Fleet, Request};
 
 pub fn run() {

@@ -1,19 +1,14 @@
 //! A miss that nobody contends, with a body that costs nothing.
 
-use std::hint::black_box;
-use std::time::Instant;
-
-use serde::{Deserialize, Serialize};
+use rig::Tier::{Both, Memory, Redis};
+use rig::harness::{interleave, pick};
+use rig::probe::Probe;
+use rig::report::{at_least, at_most, figure, heading, row, table};
 use test_support::Server;
 
-use super::redis_hit::{Latency, round_trips};
-use crate::contenders::Contender;
-use crate::contenders::Kind::*;
-use crate::contenders::Tier::{Both, Memory, Redis};
-use crate::harness::{interleave, pick};
-use crate::origin;
-use crate::report::{at_least, at_most, figure, heading, row, table};
-use crate::worker::{Request, Worker};
+use super::redis_hit::round_trips;
+use crate::entrant::Kind::*;
+use crate::worker::Worker;
 
 pub fn run() {
     heading(
@@ -22,7 +17,7 @@ pub fn run() {
          and has room for all of them.",
     );
     let mut entrants = [Stampede, Moka, QuickDeadline, Cached, Amalgam].map(|kind| kind.on(Memory));
-    let misses = Request::Misses(Misses(pick(100_000, 5000)));
+    let misses = Probe::Misses(pick(100_000, 5000));
     let local = interleave(pick(7, 1), &mut entrants, |&mut entrant, _| {
         [Worker::start(entrant, "").ask(&misses)]
     });
@@ -42,7 +37,10 @@ pub fn run() {
     let mut workers = entrants.map(|entrant| Worker::start(entrant, &server.url()));
     let shared = interleave(pick(7, 1), &mut workers, |worker, round| {
         let first = round as u64 * calls;
-        [worker.ask(&Request::Latency(Latency::of(first..first + calls, true)))]
+        [worker.ask(&Probe::Latency {
+            keys: first..first + calls,
+            miss: true,
+        })]
     });
     let trips = entrants.map(|entrant| round_trips(entrant, true));
     table("On Redis", &["p50, µs", "Round trips"]);
@@ -57,22 +55,4 @@ pub fn run() {
         [at_least(ratio, 1.0)],
     );
     row("Round trips on Redis: at most 2", [at_most(trips[0], 2.0)]);
-}
-
-/// Calls the first so many keys, and gives the nanoseconds per call.
-#[derive(Serialize, Deserialize)]
-pub struct Misses(pub u64);
-
-impl Misses {
-    pub async fn run<C: Contender>(self) -> f64 {
-        // The first call builds the cache.
-        C::number(u64::MAX).await;
-        let began = Instant::now();
-        for key in 0..self.0 {
-            black_box(C::number(black_box(key)).await);
-        }
-        let elapsed = began.elapsed();
-        assert_eq!(origin::loads(), self.0 + 1, "every call is a miss");
-        elapsed.as_nanos() as f64 / self.0 as f64
-    }
 }

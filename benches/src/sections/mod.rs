@@ -1,13 +1,13 @@
-//! One module for each table, with both the part that runs in a worker and the part that reports.
+//! One module for each section.
 
 mod build;
-pub mod cold;
-pub mod hit;
+mod cold;
+mod hit;
 mod hit_rate;
 pub mod invalidation;
-pub mod miss;
+mod miss;
 mod outage;
-pub mod redis_hit;
+mod redis_hit;
 mod scale;
 pub mod steady;
 mod threads;

@@ -3,13 +3,14 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rig::harness::{RUNTIME, now, paced, pick};
+use rig::origin;
+use rig::report::{at_most, figure, heading, row, table};
 use stampede::{Cache, cached};
 use test_support::Server;
 use tokio::task::JoinSet;
 
-use crate::harness::{RUNTIME, connect, now, paced, pick};
-use crate::origin;
-use crate::report::{at_most, figure, heading, row, table};
+use crate::ours::connect;
 
 const TIERS: [&str; 2] = ["both", "redis"];
 

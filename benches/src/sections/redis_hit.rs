@@ -1,20 +1,17 @@
 //! A hit in Redis, with no copy in process.
 
-use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use rig::Tier::Redis;
+use rig::harness::{interleave, pick};
+use rig::probe::{Keys, Probe};
+use rig::report::{Samples, at_least, at_most, figure, heading, row, table};
 use test_support::{Proxy, Server};
 
-use super::hit::Keys;
-use crate::contenders::Kind::*;
-use crate::contenders::Tier::Redis;
-use crate::contenders::{Contender, Entrant};
-use crate::harness::{each_key, interleave, micros, pick};
-use crate::origin;
-use crate::report::{Samples, at_least, at_most, figure, heading, row, table};
-use crate::worker::Request;
+use crate::entrant::Entrant;
+use crate::entrant::Kind::*;
+use crate::worker::Worker;
 
 /// A multiple of the tasks, so that no two of them share a key.
 const KEYS: Keys = Keys {
@@ -29,11 +26,17 @@ pub fn run() {
     );
     let entrants = [Stampede, Bare, Cached, Amalgam, Cachekit].map(|kind| kind.on(Redis));
     let server = Server::start();
-    let mut workers = entrants.map(|entrant| KEYS.worker(entrant, &server.url()));
+    let mut workers = entrants.map(|entrant| Worker::holding(KEYS, entrant, &server.url()));
     let results = interleave(pick(9, 1), &mut workers, |worker, _| {
         [
-            worker.ask(&Request::Latency(Latency::of(0..KEYS.count, false))),
-            worker.ask(&Request::Throughput(Throughput(pick(20_000, 2000)))),
+            worker.ask(&Probe::Latency {
+                keys: 0..KEYS.count,
+                miss: false,
+            }),
+            worker.ask(&Probe::Throughput {
+                keys: KEYS.count,
+                calls: pick(20_000, 2000),
+            }),
         ]
     });
     let trips = entrants.map(|entrant| round_trips(entrant, false));
@@ -67,50 +70,17 @@ pub fn run() {
 pub fn round_trips(entrant: Entrant, miss: bool) -> f64 {
     let server = Server::start();
     let proxy = Proxy::start(server.port(), 0);
-    let mut worker = KEYS.worker(entrant, &proxy.url());
+    let mut worker = Worker::holding(KEYS, entrant, &proxy.url());
     let first = if miss { KEYS.count } else { 0 };
     let mut trips = Samples::default();
     for key in first..first + 31 {
         let before = proxy.requests();
-        worker.ask::<f64>(&Request::Latency(Latency::of(key..key + 1, miss)));
+        worker.ask::<f64>(&Probe::Latency {
+            keys: key..key + 1,
+            miss,
+        });
         thread::sleep(Duration::from_millis(5));
         trips.push((proxy.requests() - before) as f64);
     }
     trips.median()
-}
-
-/// Calls each key in turn, and gives the median in microseconds.
-#[derive(Serialize, Deserialize)]
-pub struct Latency {
-    keys: Range<u64>,
-    miss: bool,
-}
-
-impl Latency {
-    pub fn of(keys: Range<u64>, miss: bool) -> Self {
-        Self { keys, miss }
-    }
-
-    pub async fn run<C: Contender>(self) -> f64 {
-        let mut times = Samples::default();
-        for key in self.keys {
-            let loads = origin::loads();
-            times.push(micros(C::number(key)).await);
-            assert_eq!(origin::loads() > loads, self.miss, "whether a call loads");
-        }
-        times.median()
-    }
-}
-
-/// Makes so many calls, and gives the thousands per second.
-#[derive(Serialize, Deserialize)]
-pub struct Throughput(u64);
-
-impl Throughput {
-    pub async fn run<C: Contender>(self) -> f64 {
-        let loads = origin::loads();
-        let time = micros(each_key(0..self.0, |call| C::number(call % KEYS.count))).await;
-        assert_eq!(origin::loads(), loads, "every call is a hit");
-        self.0 as f64 / time * 1e3
-    }
 }

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rig::Tier::{Both, Memory};
+use rig::harness::{RUNTIME, interleave, micros, pick};
+use rig::probe::{Keys, Probe};
+use rig::report::{Samples, at_most, heading, row, table};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use stampede::{Cache, cached};
 use test_support::Server;
 
 use super::cold;
-use super::hit::Keys;
-use super::miss::Misses;
-use crate::contenders::Kind::Stampede;
-use crate::contenders::Tier::{Both, Memory};
-use crate::harness::{RUNTIME, connect, interleave, micros, pick};
-use crate::report::{Samples, at_most, heading, row, table};
-use crate::worker::{Request, Worker};
+use crate::entrant::Kind::Stampede;
+use crate::ours::connect;
+use crate::worker::Worker;
 
 pub fn run() {
     heading(
@@ -60,8 +60,9 @@ fn keys() {
     let mut sizes = pick([100_000, 1_000_000], [2000, 20_000]);
     let results = interleave(pick(3, 1), &mut sizes, |&mut count, _| {
         let mut worker = Worker::start(Stampede.on(Memory), "");
-        let miss: f64 = worker.ask(&Request::Misses(Misses(count)));
-        let hit = Keys { text: false, count }.time(&mut worker, 1);
+        let miss: f64 = worker.ask(&Probe::Misses(count));
+        let keys = Keys { text: false, count };
+        let hit = worker.ask(&Probe::Hits { keys, threads: 1 });
         [miss, hit].map(|nanos| nanos * count as f64 / 1e6)
     });
     report(

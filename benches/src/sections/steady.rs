@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use rig::Tier::Both;
+use rig::harness::{now, paced, pick, sleep_until};
+use rig::origin;
+use rig::report::{at_most, figure, heading, row, table};
 use serde::{Deserialize, Serialize};
 use stampede::cached;
 
-use crate::contenders::Kind::Stampede;
-use crate::contenders::Tier::Both;
-use crate::harness::{now, paced, pick, sleep_until};
-use crate::origin;
-use crate::report::{at_most, figure, heading, row, table};
+use crate::entrant::Kind::Stampede;
 use crate::worker::{Fleet, Request};
 
 /// Each with the most loads that it may make.

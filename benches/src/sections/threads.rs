@@ -1,13 +1,15 @@
 //! The same hot key on two threads.
 
+use rig::Tier::{Both, Memory};
+use rig::harness::{interleave, pick};
+use rig::probe::{Keys, Probe};
+use rig::report::{at_least, figure, heading, row, table};
 use test_support::Server;
 
-use super::hit::Keys;
-use crate::contenders::Entrant;
-use crate::contenders::Kind::*;
-use crate::contenders::Tier::{Both, Memory};
-use crate::harness::{interleave, pick};
-use crate::report::{at_least, figure, heading, row, table};
+use super::hit::name;
+use crate::entrant::Entrant;
+use crate::entrant::Kind::*;
+use crate::worker::Worker;
 
 const ENTRANTS: [Entrant; 7] = [
     Stampede.on(Memory),
@@ -28,12 +30,12 @@ pub fn run() {
     let server = Server::start();
     for text in [false, true] {
         let keys = Keys { text, count: 1 };
-        let mut workers = ENTRANTS.map(|entrant| keys.worker(entrant, &server.url()));
+        let mut workers = ENTRANTS.map(|entrant| Worker::holding(keys, entrant, &server.url()));
         let times = interleave(pick(7, 1), &mut workers, |worker, _| {
-            [1, 2].map(|threads| keys.time(worker, threads))
+            [1, 2].map(|threads| worker.ask(&Probe::Hits { keys, threads }))
         });
         table(
-            &keys.name(),
+            &name(keys),
             &["1 thread", "2 threads", "Gain in throughput"],
         );
         for (entrant, [one, two]) in ENTRANTS.iter().zip(&times) {

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use quick_cache::sync::Cache;
 
-use super::{Contender, ROOM, TTL};
-use crate::origin;
+use super::{ROOM, TTL};
+use crate::{Contender, origin};
 
 type Shared<K, V> = LazyLock<Cache<K, V>>;
 

@@ -1,11 +1,12 @@
 //! cached's attributes. In memory it has no bound, which spares a hit the upkeep of an LRU list.
+//! A hit by key takes two exclusive locks, and mutexes are faster for that than its default.
 
 use std::sync::{Arc, OnceLock};
 
 use cached::macros::{cached, concurrent_cached};
 
-use super::{Contender, TTL, Tier};
-use crate::origin;
+use super::TTL;
+use crate::{Contender, Tier, origin};
 
 pub struct ByKey;
 
@@ -19,7 +20,7 @@ impl Contender for ByKey {
     }
 }
 
-#[cached(ttl_secs = 3600, sync_writes = "by_key")]
+#[cached(ttl_secs = 3600, sync_writes = "by_key", sync_lock = "mutex")]
 async fn number(key: u64) -> u64 {
     origin::number(key).await
 }
@@ -27,6 +28,7 @@ async fn number(key: u64) -> u64 {
 #[cached(
     ttl_secs = 3600,
     sync_writes = "by_key",
+    sync_lock = "mutex",
     key = "String",
     convert = "{ key.to_owned() }"
 )]

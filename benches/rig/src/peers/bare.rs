@@ -6,8 +6,8 @@ use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncCommands, Client, IntoConnectionInfo};
 
-use super::{Contender, TTL, Tier};
-use crate::origin;
+use super::TTL;
+use crate::{Contender, Tier, origin};
 
 static CONNECTION: OnceLock<MultiplexedConnection> = OnceLock::new();
 

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 use foldhash::fast::RandomState;
 use moka::future::Cache;
 
-use super::{Contender, ROOM, TTL};
-use crate::origin;
+use super::{ROOM, TTL};
+use crate::{Contender, origin};
 
 pub struct Moka;
 

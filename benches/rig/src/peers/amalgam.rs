@@ -11,8 +11,8 @@ use amalgam::{Cache, EntryOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Contender, TTL, Tier};
-use crate::origin;
+use super::TTL;
+use crate::{Contender, Tier, origin};
 
 static NUMBERS: OnceLock<Cache<u64>> = OnceLock::new();
 static TEXTS: OnceLock<Cache<Arc<String>>> = OnceLock::new();
@@ -47,8 +47,11 @@ async fn build<V>(tier: Tier, url: Option<&str>) -> Cache<V>
 where
     V: Clone + Send + Sync + Serialize + DeserializeOwned + 'static,
 {
+    // It takes its lock before it reads Redis, which would triple the round trips of a hit there.
     let no_copies = tier == Tier::Redis;
-    let options = EntryOptions::new(TTL).with_skip_memory(no_copies, no_copies);
+    let options = EntryOptions::new(TTL)
+        .with_skip_memory(no_copies, no_copies)
+        .with_skip_distributed_locker(no_copies);
     let mut builder = Cache::builder()
         .default_options(options)
         .disable_tagging(true);

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use cachekit::backend::redis::RedisBackend;
 use cachekit::{CacheKit, CachekitError, cachekit};
 
-use super::{Contender, ROOM, Tier};
-use crate::origin;
+use super::ROOM;
+use crate::{Contender, Tier, origin};
 
 static CLIENT: OnceLock<CacheKit> = OnceLock::new();
 

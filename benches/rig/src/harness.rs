@@ -1,10 +1,10 @@
 //! The runtime, the clock and the loops that every contender is measured with.
 
 use std::ops::Range;
+use std::pin::Pin;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
-use stampede::Cache;
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
@@ -13,7 +13,7 @@ use crate::report::Samples;
 /// What `#[tokio::main]` would build.
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
-pub const TASKS: u64 = 64;
+const TASKS: u64 = 64;
 
 /// `full`, unless the command line has `--quick`.
 pub fn pick<T>(full: T, quick: T) -> T {
@@ -41,9 +41,16 @@ pub fn interleave<S, const N: usize>(
     all
 }
 
+/// Hides a task's type, so that tokio's machinery is not compiled again for each contender.
+pub fn boxed<T>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> Pin<Box<dyn Future<Output = T> + Send>> {
+    Box::pin(task)
+}
+
 /// Runs it as a task, which is where a service's calls are made.
 pub fn in_task<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> T {
-    RUNTIME.block_on(RUNTIME.spawn(future)).unwrap()
+    RUNTIME.block_on(RUNTIME.spawn(boxed(future))).unwrap()
 }
 
 /// Makes one call for each key, from [`TASKS`] tasks.
@@ -59,7 +66,7 @@ pub async fn each_key<F: Future + Send>(
             }
         }
     };
-    let tasks: JoinSet<_> = (0..TASKS as usize).map(task).collect();
+    let tasks: JoinSet<_> = (0..TASKS as usize).map(task).map(boxed).collect();
     tasks.join_all().await;
 }
 
@@ -91,15 +98,4 @@ pub fn now() -> f64 {
 
 pub async fn sleep_until(time: f64) {
     tokio::time::sleep(Duration::from_secs_f64((time - now()).max(0.0) / 1e3)).await;
-}
-
-/// A connected cache, with the default settings but for room for a million keys.
-pub async fn connect(url: Option<&str>) -> Cache {
-    let mut builder = Cache::builder().memory_limit(1 << 30);
-    if let Some(url) = url {
-        builder = builder.redis(url).namespace("bench");
-    }
-    let cache = builder.build().unwrap();
-    cache.ready().await.unwrap();
-    cache
 }

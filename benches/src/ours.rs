@@ -2,10 +2,19 @@
 
 use std::sync::Arc;
 
-use stampede::cached;
+use rig::{Contender, Tier, origin};
+use stampede::{Cache, cached};
 
-use super::{Contender, Tier};
-use crate::{harness, origin};
+/// A connected cache, with the default settings but for room for a million keys.
+pub async fn connect(url: Option<&str>) -> Cache {
+    let mut builder = Cache::builder().memory_limit(1 << 30);
+    if let Some(url) = url {
+        builder = builder.redis(url).namespace("bench");
+    }
+    let cache = builder.build().unwrap();
+    cache.ready().await.unwrap();
+    cache
+}
 
 macro_rules! contender {
     ($name:ident, $($options:tt)*) => {
@@ -13,7 +22,7 @@ macro_rules! contender {
 
         impl Contender for $name {
             async fn set_up(_: Tier, url: Option<&str>) {
-                harness::connect(url).await.install().unwrap();
+                connect(url).await.install().unwrap();
             }
 
             #[cached(ttl = "1h", $($options)*)]
