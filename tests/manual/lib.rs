@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     architecture: "docs/architecture.md",
+    guarantees: "docs/guarantees.md",
     how_it_works: "docs/how-it-works.md",
     invalidation: "docs/invalidation.md",
     keys_and_values: "docs/keys-and-values.md",
