@@ -120,6 +120,11 @@ impl Stamp {
         self.fences[0].scope
     }
 
+    /// How many fences it holds beside those of its address, its function and its cache.
+    pub fn tags(&self) -> usize {
+        self.fences.len().saturating_sub(3)
+    }
+
     pub fn is_invalidated(&self) -> bool {
         self.fences.iter().any(|fence| fence.broken.load(SeqCst))
     }

@@ -21,9 +21,12 @@ use crate::sync::locked;
 /// A whole key. A short one is held inline, so that comparing it follows no pointer.
 pub(crate) type KeyBytes = SmallVec<[u8; 24]>;
 
-/// What an item costs beside its own struct: its place in a queue, its fence, its slots in two
-/// hash tables, and the slack of those and of the allocator.
-const BOOKKEEPING: usize = 288;
+/// What an item costs beside its own struct: its place in a queue, its slot in a hash table, and
+/// the slack of those and of the allocator.
+const BOOKKEEPING: usize = 160;
+
+/// The same for the fence of its address, and for that of each tag, which may be its alone.
+const FENCE: usize = 160;
 
 pub(crate) struct Memory {
     limit: usize,
@@ -56,7 +59,10 @@ impl Memory {
         mut item: Item<V>,
     ) -> bool {
         let spilled = if key.spilled() { 2 * key.len() } else { 0 };
-        let overhead = size_of::<(KeyBytes, Item<V>)>() + BOOKKEEPING + spilled;
+        let overhead = size_of::<(KeyBytes, Item<V>)>()
+            + BOOKKEEPING
+            + spilled
+            + FENCE * (1 + item.status.stamp.tags());
         item.status.weight = item.status.weight.saturating_add(overhead);
         let Status { weight, rank, .. } = item.status;
         if weight > self.limit {
