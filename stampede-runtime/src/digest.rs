@@ -37,7 +37,13 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+        // Several go into every request, and `{:032x}` on a `u128` is slow.
+        let digit = |index: usize| {
+            b"0123456789abcdef"[usize::from(self.0[index / 2] >> (4 - index % 2 * 4) & 15)]
+        };
+        f.write_str(
+            str::from_utf8(&std::array::from_fn::<_, 32, _>(digit)).map_err(|_| fmt::Error)?,
+        )
     }
 }
 

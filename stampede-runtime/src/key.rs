@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::canonical::{KeyBuffer, Order, Sink, Written, walk};
+use crate::memory::WholeKey;
 use crate::refusal::{MAX_KEY, Refusal};
 
 /// Opens what one argument fed to `Hash`.
@@ -80,6 +81,13 @@ impl Key {
     #[inline]
     pub(crate) fn bytes(&self) -> Result<&[u8], Refusal> {
         self.outcome.map(|()| &*self.bytes)
+    }
+
+    /// The whole key, as memory compares it.
+    #[inline]
+    pub(crate) fn whole(&self) -> Result<WholeKey<&[u8]>, Refusal> {
+        self.bytes()
+            .map(|bytes| WholeKey::new(bytes, self.bytes.head()))
     }
 
     /// The address and the variant.

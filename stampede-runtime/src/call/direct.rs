@@ -83,7 +83,7 @@ impl<V: Value> Context<V> {
         let delta = self
             .instance
             .shelf
-            .read(&self.key, |item| item.status.life.delta);
+            .read(self.key.borrowed(), |item| item.status.life.delta);
         self.fate(value, self.now(), delta.unwrap_or(Duration::ZERO))
     }
 }

@@ -13,7 +13,7 @@ use crate::identity::Identity;
 use crate::instance::{Family, Instance};
 use crate::key::Key;
 use crate::life::Verdict;
-use crate::memory::{Held, Item, KeyBytes, Status};
+use crate::memory::{Held, Item, Status, WholeKey};
 use crate::refusal::{MAX_TAGS, Refusal};
 use crate::stats::{Count, Sample};
 use crate::{Cache, Rules};
@@ -53,10 +53,10 @@ pub(crate) fn lookup_in<V: Value>(
     let core = &*cache.0;
     let mut due = None;
     if mode == Mode::Read
-        && let Ok(bytes) = key.bytes()
+        && let Ok(key) = key.whole()
     {
         let generation = core.fences.generation();
-        let hit = instance.shelf.read(bytes, |item| {
+        let hit = instance.shelf.read(key, |item| {
             let servable =
                 item.status.is_sure(generation) || examine(core, &instance.family, item, &mut due);
             servable.then(|| {
@@ -147,7 +147,7 @@ impl<V: Value> Miss<V> {
                 mode
             },
             refusal: key.bytes().err(),
-            key: KeyBytes::from_slice(key.bytes().unwrap_or_default()),
+            key: key.whole().map(WholeKey::to_boxed).unwrap_or_default(),
             address: instance.family.address(address),
             variant: refine(instance.variant, variant),
             scopes: smallvec![core.scope, instance.family.scope],

@@ -91,7 +91,7 @@ impl<V: Value> Context<V> {
     pub(super) fn with_copy(&self, note: impl FnOnce(&Status)) {
         self.instance
             .shelf
-            .read(&self.key, |item| note(&item.status));
+            .read(self.key.borrowed(), |item| note(&item.status));
     }
 
     pub(super) fn keeps_copies(&self) -> bool {
@@ -100,7 +100,7 @@ impl<V: Value> Context<V> {
 
     /// The copy in memory, if it may still be served in some case.
     pub(super) fn recall(&self) -> Option<Held<V>> {
-        let held = self.instance.shelf.read(&self.key, |item| {
+        let held = self.instance.shelf.read(self.key.borrowed(), |item| {
             let status = &item.status;
             Some(item.to_held(self.life_if_kept(status.life, status.confirmed, &status.stamp)?))
         });

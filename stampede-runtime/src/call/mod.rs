@@ -29,7 +29,7 @@ use crate::digest::Digest;
 use crate::fence::{Change, Stamp};
 use crate::gate::Entered;
 use crate::instance::Instance;
-use crate::memory::{Held, KeyBytes};
+use crate::memory::{Held, WholeKey};
 use crate::refusal::Refusal;
 use crate::remote::Order;
 use crate::stats::Served;
@@ -54,7 +54,7 @@ struct Context<V> {
     mode: Mode,
     /// Why the call is not cached, if it is past a limit. Its key then means nothing.
     refusal: Option<Refusal>,
-    key: KeyBytes,
+    key: WholeKey,
     address: Digest,
     variant: Digest,
     /// The scopes that the address is in: the cache's, the function's, and its tags'.

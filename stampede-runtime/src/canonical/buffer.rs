@@ -10,6 +10,10 @@ use crate::refusal::{MAX_KEY, Refusal};
 
 const INLINE: usize = 128;
 
+/// This much is written in whole words, as memory will read it. A processor stalls on reading a
+/// word that it has just written in pieces.
+const BY_WORDS: usize = 24;
+
 pub(crate) struct KeyBuffer {
     len: usize,
     inline: [u8; INLINE],
@@ -33,9 +37,37 @@ impl KeyBuffer {
         let Some(room) = self.inline.get_mut(self.len..end) else {
             return self.spill(bytes);
         };
-        room.copy_from_slice(bytes);
-        self.len = end;
+        if end <= BY_WORDS {
+            let (words, rest) = bytes.as_chunks();
+            words
+                .iter()
+                .for_each(|&word| self.push(u64::from_le_bytes(word), 8));
+            self.push(
+                rest.iter()
+                    .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+                rest.len(),
+            );
+        } else {
+            room.copy_from_slice(bytes);
+            self.len = end;
+        }
         Ok(())
+    }
+
+    /// Appends the low `count` bytes of `word`, whose others are zero, by whole words.
+    #[inline]
+    fn push(&mut self, word: u64, count: usize) {
+        let (index, shift) = (self.len / 8 % (BY_WORDS / 8 + 1), self.len % 8 * 8);
+        let words = self.inline.as_chunks_mut().0;
+        words[index] = (u64::from_le_bytes(words[index]) | word << shift).to_le_bytes();
+        words[index + 1] = (word >> 1 >> (63 - shift)).to_le_bytes();
+        self.len += count;
+    }
+
+    /// The first `N` bytes, with zeros past the end, for a key that has not spilled.
+    #[inline]
+    pub(crate) fn head<const N: usize>(&self) -> &[u8; N] {
+        self.inline.first_chunk().expect("`N` is at most `INLINE`")
     }
 
     #[cold]

@@ -22,7 +22,7 @@ use tokio::sync::{Notify, Semaphore};
 use self::tests::{Mutex, Notify, Semaphore};
 use crate::clock::{Clock, Time};
 use crate::fence::Stamp;
-use crate::memory::{KeyBytes, Rank};
+use crate::memory::{Rank, WholeKey};
 use crate::sync::locked;
 
 /// The most turns that failures open up: rounds of 1, 2, 4 and so on end here.
@@ -36,7 +36,7 @@ pub(crate) fn next_rank() -> Rank {
 }
 
 /// The flights of one function. `T` is what a leader hands to the waiters.
-pub(crate) struct Flights<T>(Mutex<foldhash::HashMap<KeyBytes, Listed<T>>>);
+pub(crate) struct Flights<T>(Mutex<foldhash::HashMap<WholeKey, Listed<T>>>);
 
 struct Listed<T> {
     flight: Arc<Flight<T>>,
@@ -44,7 +44,7 @@ struct Listed<T> {
 }
 
 struct Flight<T> {
-    key: KeyBytes,
+    key: WholeKey,
     stamp: Stamp,
     serial: u64,
     /// One permit per free turn. Closed once there is an outcome.
@@ -102,7 +102,7 @@ impl<T> Flights<T> {
     /// an invalidation, or if `anew`.
     pub fn join(
         self: &Arc<Self>,
-        key: &KeyBytes,
+        key: &WholeKey,
         anew: bool,
         now: Time,
         stamp: impl FnOnce() -> Stamp,

@@ -20,7 +20,7 @@ use super::{Flights, Seat, Turn, Waited, next_rank};
 use crate::clock::Clock;
 use crate::digest::Digest;
 use crate::fence::Fences;
-use crate::memory::KeyBytes;
+use crate::memory::WholeKey;
 
 /// No timer ends within a test. A takeover comes from a caller who says that it is much later.
 const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -136,7 +136,7 @@ impl Key {
             false => self.invalidated_at.load(SeqCst),
         };
         let stamp = || self.fences.stamp(Digest::of(&[]), &[]);
-        let seat = (self.flights).join(&KeyBytes::new(), anew, Clock::System.now(), stamp);
+        let seat = (self.flights).join(&WholeKey::default(), anew, Clock::System.now(), stamp);
         assert!(seat.flight.serial >= least, "joined an older flight");
         seat
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::shelf::AnyShelf;
-use super::{KeyBytes, Status};
+use super::{Status, WholeKey};
 use crate::clock::Time;
 
 /// An item is looked at this often, in case it was invalidated or replaced by a shorter-lived one.
@@ -20,7 +20,7 @@ const SWEEP_STEP: usize = 16 * 1024;
 /// A key's turn in a queue. It passes from an item to the one that replaces it.
 pub(super) struct Place {
     shelf: Arc<dyn AnyShelf>,
-    key: KeyBytes,
+    key: WholeKey,
     hash: u64,
     /// That of its first item.
     weight: usize,
@@ -43,7 +43,7 @@ pub(super) struct Queues {
 }
 
 impl Place {
-    pub fn new(shelf: Arc<dyn AnyShelf>, key: KeyBytes, status: &Status) -> Self {
+    pub fn new(shelf: Arc<dyn AnyShelf>, key: WholeKey, status: &Status) -> Self {
         let due = Some(status.end().min(status.life.loaded + ROUTINE_LOOK));
         Self {
             shelf,

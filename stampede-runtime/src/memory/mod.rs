@@ -5,25 +5,22 @@
 
 mod eviction;
 mod item;
+mod key;
 mod shelf;
 
 use std::sync::{Arc, Mutex};
 
-use smallvec::SmallVec;
-
 use self::eviction::{Place, Queues};
 pub(crate) use self::item::{Held, Item, Rank, Status};
+pub(crate) use self::key::WholeKey;
 use self::shelf::AnyShelf;
 pub(crate) use self::shelf::Shelf;
 use crate::clock::Time;
 use crate::sync::locked;
 
-/// A whole key. A short one is held inline, so that comparing it follows no pointer.
-pub(crate) type KeyBytes = SmallVec<[u8; 24]>;
-
 /// What an item costs beside its own struct: its place in a queue, its slot in a hash table, and
 /// the slack of those and of the allocator.
-const BOOKKEEPING: usize = 160;
+const BOOKKEEPING: usize = 304;
 
 /// The same for the fence of its address, and for that of each tag, which may be its alone.
 const FENCE: usize = 160;
@@ -55,11 +52,12 @@ impl Memory {
     pub fn put<V: Send + Sync + 'static>(
         &self,
         shelf: &Arc<Shelf<V>>,
-        key: &KeyBytes,
+        key: &WholeKey,
         mut item: Item<V>,
     ) -> bool {
-        let spilled = if key.spilled() { 2 * key.len() } else { 0 };
-        let overhead = size_of::<(KeyBytes, Item<V>)>()
+        // The map and the queue each hold the key.
+        let spilled = 2 * key.heap_size();
+        let overhead = size_of::<(WholeKey, Item<V>)>()
             + BOOKKEEPING
             + spilled
             + FENCE * (1 + item.status.stamp.tags());
@@ -75,7 +73,7 @@ impl Memory {
         if !item.status.stamp.is_intact() {
             return true;
         }
-        match shelf.read(key, |old| {
+        match shelf.read(key.borrowed(), |old| {
             (old.status.outranks(rank), item.status.succeed(&old.status))
         }) {
             Some((true, _)) => return true,
@@ -92,7 +90,7 @@ impl Memory {
     }
 
     /// Drops the key's item unless a load later than `rank` stored it.
-    pub fn remove<V: Send + Sync>(&self, shelf: &Shelf<V>, key: &[u8], rank: Rank) {
+    pub fn remove<V: Send + Sync>(&self, shelf: &Shelf<V>, key: &WholeKey, rank: Rank) {
         let mut queues = locked(self.queues.lock());
         let freed = shelf.remove_if(key, &mut |status| !status.outranks(rank));
         queues.note_removal(freed);

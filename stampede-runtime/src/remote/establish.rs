@@ -10,6 +10,7 @@ use redis::{Client, RedisResult};
 use super::commands::pulse;
 use super::connection::{Connection, subscribe};
 use super::link::Link;
+use super::reader::Batches;
 use super::session::{MAX_REQUESTS, Session, is_answer, within};
 use crate::stats::RedisState;
 use crate::sync::locked;
@@ -17,6 +18,7 @@ use crate::sync::locked;
 /// A session, and what it takes to watch over it.
 pub(super) struct Established {
     pub session: Arc<Session>,
+    pub batches: Batches,
     pub servers: Vec<Client>,
     pub subscription: Option<PubSub>,
     /// The state while nothing is wrong.
@@ -53,12 +55,15 @@ pub(super) async fn establish(link: &Link) -> Result<Established, String> {
         }
     };
     let heard_at = link.now();
-    let session = Arc::new(Session::new(
+    let (names, timeout) = (link.names.clone(), link.settings.redis_timeout);
+    let (session, batches) = Session::new(
         connection,
-        link.names.clone(),
+        &servers[0],
+        names,
         subscription.is_some(),
-        link.settings.redis_timeout,
-    ));
+        timeout,
+    );
+    let session = Arc::new(session);
 
     // From here on new orders use the session, so the backlog has an end however many there are.
     let (orders, mark) = {
@@ -85,6 +90,7 @@ pub(super) async fn establish(link: &Link) -> Result<Established, String> {
     session.open.store(true, SeqCst);
     Ok(Established {
         session,
+        batches,
         servers,
         subscription,
         state,

@@ -1,6 +1,6 @@
 //! Redis: shared entries, the lock, and invalidations between processes.
 //!
-//! Everything here runs on the library's own runtime, so a caller that is cancelled or slow cannot
+//! Everything here but plain reads runs on the library's own runtime, so a caller that is cancelled or slow cannot
 //! leave a write half done, and no fault reaches a caller as anything but "unavailable".
 
 mod backlog;
@@ -8,6 +8,7 @@ mod claim;
 mod commands;
 mod connection;
 mod establish;
+mod lanes;
 mod link;
 mod listeners;
 mod lock;
@@ -103,7 +104,7 @@ impl Remote {
 
     /// The entry's value, if it has a valid one. This takes no lock.
     pub async fn read(&self, place: Place) -> Option<Stored> {
-        reader::read(&self.0.session()?, place).await
+        reader::read(&*self.0.session()?, place).await
     }
 
     pub async fn claim(&self, place: Place, ask: Ask) -> Claim {

@@ -1,5 +1,7 @@
 //! The names of keys and channels. `docs/redis-format.md` describes them.
 
+use std::fmt::Write;
+
 use super::{Order, Place};
 use crate::digest::{Digest, Token};
 
@@ -27,11 +29,13 @@ impl Names {
 
     pub fn entry(&self, function: &str, address: Digest) -> String {
         // Braces would make a hash tag, and put all of the function's keys on one node.
-        let readable = function[..function.floor_char_boundary(READABLE)].replace(
-            |c: char| c == '{' || c == '}' || c.is_whitespace() || c.is_control(),
-            "_",
-        );
-        format!("{}:{readable}:{address}", self.namespace)
+        let unfit = |c: char| c == '{' || c == '}' || c.is_whitespace() || c.is_control();
+        let readable = function[..function.floor_char_boundary(READABLE)].chars();
+        let mut key = String::with_capacity(self.namespace.len() + READABLE + 40);
+        key.extend([&*self.namespace, ":"]);
+        key.extend(readable.map(|c| if unfit(c) { '_' } else { c }));
+        write!(key, ":{address}").expect("a string takes any text");
+        key
     }
 
     pub fn version(&self, scope: Digest) -> String {

@@ -4,74 +4,85 @@
 //! waiting together go in one pipeline and share those, so under load each costs one `HMGET`.
 //! On a cluster each takes a script, since only that is sure to read one node's entry and clock.
 
-use std::sync::{Arc, Mutex};
-
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
 use redis::aio::MultiplexedConnection;
-use redis::{FromRedisValue, RedisResult, Value};
-use tokio::sync::oneshot;
+use redis::{Cmd, FromRedisValue, RedisResult, Value};
+use tokio::sync::{mpsc, oneshot};
 
 use super::claim::peek;
+use super::lanes::Lanes;
+use super::names::{self, Names};
 use super::record::{self, Reading};
 use super::session::Session;
-use super::{Place, Stored, names};
+use super::{Place, Stored};
 use crate::clock::Clock;
 use crate::digest::Digest;
-use crate::driver;
-use crate::sync::locked;
 
-/// The most reads in one pipeline. With several on their way, Redis and we work at the same time.
+/// The most reads in one pipeline.
 const BATCH: usize = 32;
 
-type Read = (Place, oneshot::Sender<Stored>);
+/// How many batches the session's own connection has on their way.
+const BATCHES: usize = 8;
 
-/// The reads that have yet to be sent.
-#[derive(Default)]
-pub(super) struct Reads(Mutex<Vec<Read>>);
+pub(super) type Read = (Place, oneshot::Sender<Option<Stored>>);
 
-pub(super) async fn read(session: &Arc<Session>, place: Place) -> Option<Stored> {
-    let (reply, replied) = oneshot::channel();
-    let waiting = {
-        let mut reads = locked(session.reads.0.lock());
-        reads.push((place, reply));
-        reads.len()
+/// It holds one read for each caller, and is drained or closed within a time limit.
+pub(super) type Reads = mpsc::UnboundedSender<Read>;
+
+pub(super) type Batches = stream::BoxStream<'static, Vec<Read>>;
+
+pub(super) async fn read(session: &Session, place: Place) -> Option<Stored> {
+    let ask = async |reads: &Reads, place| {
+        let (reply, replied) = oneshot::channel();
+        reads.send((place, reply)).ok()?;
+        replied.await.ok()
     };
-    if waiting % BATCH == 1 {
-        driver::handle().spawn(send_batch(session.clone()));
+    if let Some(lane) = session.lanes.as_ref().and_then(Lanes::current)
+        && let Some(answer) = ask(&lane, place.clone()).await
+    {
+        return answer;
     }
-    replied.await.ok()
+    ask(&session.reads, place).await?
 }
 
-async fn send_batch(session: Arc<Session>) {
-    let batch: Vec<_> = {
-        let mut reads = locked(session.reads.0.lock());
-        let count = reads.len().min(BATCH);
-        reads.drain(..count).collect()
-    };
-    let found = match session.connection.single() {
-        _ if batch.is_empty() => return,
-        Some(connection) => {
-            session
-                .request(0, pipelined(&session, connection.clone(), &batch))
-                .await
+pub(super) fn queue() -> (Reads, Batches) {
+    let (reads, mut queued) = mpsc::unbounded_channel::<Read>();
+    let wanted = |(_, reply): &Read| std::future::ready(!reply.is_closed());
+    (
+        reads,
+        stream::poll_fn(move |context| queued.poll_recv(context))
+            .filter(wanted)
+            .ready_chunks(BATCH)
+            .boxed(),
+    )
+}
+
+/// Serves reads over the session's own connection, for as long as it is polled.
+pub(super) async fn serve(session: &Session, batches: Batches) {
+    let send = |batch: Vec<Read>| async move {
+        let request = async {
+            match session.connection.single() {
+                Some(connection) => pipelined(&session.names, connection.clone(), &batch).await,
+                None => try_join_all(batch.iter().map(|(place, _)| peek(session, place))).await,
+            }
+        };
+        if let Ok(found) = session.read_request(request).await {
+            answer(batch, found);
         }
-        None => {
-            session
-                .request(
-                    0,
-                    try_join_all(batch.iter().map(|(place, _)| peek(&session, place))),
-                )
-                .await
-        }
     };
-    for ((_, reply), stored) in batch.into_iter().zip(found.unwrap_or_default()) {
-        // A reader that has left needs no answer, and one that gets none takes it for a miss.
-        let _ = stored.map(|stored| reply.send(stored));
+    batches.for_each_concurrent(BATCHES, send).await;
+}
+
+pub(super) fn answer(batch: Vec<Read>, found: Vec<Option<Stored>>) {
+    for ((_, reply), stored) in batch.into_iter().zip(found) {
+        // The reader may have left.
+        drop(reply.send(stored));
     }
 }
 
-async fn pipelined(
-    session: &Session,
+pub(super) async fn pipelined(
+    names: &Names,
     mut connection: MultiplexedConnection,
     batch: &[Read],
 ) -> RedisResult<Vec<Option<Stored>>> {
@@ -86,16 +97,16 @@ async fn pipelined(
     let mut pipeline = redis::Pipeline::with_capacity(batch.len() + 2);
     pipeline.cmd("TIME").cmd("MGET");
     for &scope in &scopes {
-        pipeline.arg(session.names.version(scope));
+        pipeline.arg(names.version(scope));
     }
     for (place, _) in batch {
         let variant = names::variant(place);
-        pipeline
-            .cmd("HMGET")
-            .arg(session.names.entry(&place.function, place.address));
-        pipeline
-            .arg(format!("r:{variant}"))
-            .arg(format!("v:{variant}"));
+        let mut read = Cmd::with_capacity(4, 256);
+        read.arg("HMGET")
+            .arg(names.entry(&place.function, place.address));
+        read.arg(["r:", &variant].concat())
+            .arg(["v:", &variant].concat());
+        pipeline.add_command(read);
     }
     let sent = Clock::System.now();
     let mut replies = connection

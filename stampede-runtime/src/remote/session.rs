@@ -8,13 +8,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use redis::{RedisError, RedisResult};
+use redis::{Client, RedisError, RedisResult};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
+use super::lanes::Lanes;
 use super::names::Names;
-use super::reader::Reads;
+use super::reader::{self, Batches, Reads};
 use crate::sync::locked;
 
 pub(super) const MAX_REQUESTS: usize = 128;
@@ -22,12 +23,16 @@ pub(super) const MAX_REQUESTS: usize = 128;
 /// A request takes one more place for each this many bytes that it writes.
 const BYTES_PER_PLACE: usize = 32 * 1024;
 
+/// A read's time limit is divided by this, and one part goes to its lane.
+const LANE_SHARE: u32 = 16;
+
 pub(super) struct Session {
     pub connection: Connection,
     pub names: Arc<Names>,
     /// Whether messages can be sent and heard.
     pub subscribed: bool,
     pub reads: Reads,
+    pub lanes: Option<Lanes>,
     /// Whether calls may use it. Until the backlog has been sent, only orders do.
     pub open: AtomicBool,
     timeout: Duration,
@@ -39,24 +44,30 @@ pub(super) struct Session {
 }
 
 impl Session {
+    /// `server` is where lanes go. The batches are for [`reader::serve`].
     pub fn new(
         connection: Connection,
+        server: &Client,
         names: Arc<Names>,
         subscribed: bool,
         timeout: Duration,
-    ) -> Self {
-        Self {
+    ) -> (Self, Batches) {
+        let (reads, batches) = reader::queue();
+        let lanes = |_| Lanes::new(server.clone(), names.clone(), timeout / LANE_SHARE);
+        let session = Self {
+            lanes: connection.single().map(lanes),
             connection,
             names,
             subscribed,
-            reads: Reads::default(),
+            reads,
             open: AtomicBool::new(false),
             timeout,
             places: Semaphore::new(MAX_REQUESTS),
             broken: CancellationToken::new(),
             cause: OnceLock::new(),
             refusal: Mutex::default(),
-        }
+        };
+        (session, batches)
     }
 
     /// Runs a request that writes about `bytes`. The error is the cause, for people.
@@ -68,10 +79,28 @@ impl Session {
         bytes: usize,
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, String> {
+        let places = (1 + bytes / BYTES_PER_PLACE).min(MAX_REQUESTS / 2);
+        self.run(places, self.timeout, request).await
+    }
+
+    /// As `request`, for reads, which may have spent some of their time in a lane.
+    pub async fn read_request<T>(
+        &self,
+        request: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, String> {
+        self.run(1, self.timeout - self.timeout / LANE_SHARE, request)
+            .await
+    }
+
+    async fn run<T>(
+        &self,
+        places: usize,
+        limit: Duration,
+        request: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, String> {
         let attempt = async {
-            let places = (1 + bytes / BYTES_PER_PLACE).min(MAX_REQUESTS / 2);
             let _admitted = self.places.acquire_many(places as u32).await;
-            within(self.timeout, request).await
+            within(limit, request).await
         };
         let error = tokio::select! {
             biased;

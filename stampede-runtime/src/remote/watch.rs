@@ -13,6 +13,7 @@ use super::commands::pulse;
 use super::establish::{Established, join_channel};
 use super::link::Link;
 use super::message::Message;
+use super::reader;
 use super::session::{Session, within};
 use crate::clock::Time;
 use crate::stats::RedisState;
@@ -30,6 +31,7 @@ const REFUSAL_MEMORY: Duration = Duration::from_secs(5);
 pub(super) async fn watch(link: &Arc<Link>, established: Established) -> String {
     let Established {
         session,
+        batches,
         servers,
         subscription,
         state,
@@ -70,6 +72,7 @@ pub(super) async fn watch(link: &Arc<Link>, established: Established) -> String 
         cause = session.until_broken() => cause,
         Err(error) = beat(link, &session, sink, state, pulse) => error.to_string(),
         cause = moved => cause.to_owned(),
+        () = reader::serve(&session, batches) => unreachable!("the session holds the queue open"),
     };
     session.break_off(&cause);
     cause

@@ -116,7 +116,11 @@ impl Tally {
     /// one stands for, and returns the mean gap to the next sample.
     #[inline]
     pub fn add_hit(&self, negative: bool, sample: impl FnOnce(u32) -> u32) {
-        let counters = self.threads.get_or_default();
+        // Unlike `get_or_default`, `get` is inlined.
+        let counters = self
+            .threads
+            .get()
+            .unwrap_or_else(|| self.threads.get_or_default());
         counters.add(Count::MemoryHit);
         if negative {
             counters.add(Count::Negative);
