@@ -73,12 +73,17 @@ impl Cached {
     }
 
     /// Whether calls that differ in this parameter must get separate values. Only one that is
-    /// confined to arguments outside the key, such as the type of a client, is left out.
+    /// confined to skipped arguments, such as the type of a client, is left out.
     pub fn distinguishes(&self, parameter: &GenericParam) -> bool {
         let arguments = || self.function.arguments.iter();
-        let mut telling = Names::of(arguments().filter(|it| self.feeds_key(it)).map(|it| &it.ty));
+        // An argument that binds nothing, such as `_: PhantomData<T>`, is there for its type.
+        let tells = |it: &&Argument| {
+            self.feeds_key(it) || it.binding == Binding::Ignored || it.variables.is_empty()
+        };
+        let mut telling = Names::of(arguments().filter(tells).map(|it| &it.ty));
         telling.add([&self.function.returns]);
         telling.add(&self.options.key);
+        telling.add(self.options.version.iter().map(|it| &it.value));
         telling.uses(parameter) || !Names::of(arguments().map(|it| &it.ty)).uses(parameter)
     }
 

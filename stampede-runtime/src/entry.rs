@@ -76,12 +76,17 @@ impl<R> Entry<R> {
             tags,
         ))
     }
+
+    #[doc(hidden)]
+    pub fn into_value_entry(self) -> ValueEntry<R> {
+        self.0
+    }
 }
 
 impl<T: Clone + Send + Sync + 'static, E> Entry<Result<T, E>> {
     /// As [`ValueEntry::peek`].
     pub async fn peek(&self) -> Option<T> {
-        self.0.call().peek().await
+        self.0.peek_as().await
     }
 
     /// As [`ValueEntry::set`].
@@ -90,7 +95,7 @@ impl<T: Clone + Send + Sync + 'static, E> Entry<Result<T, E>> {
     ///
     /// As for [`ValueEntry::set`].
     pub async fn set(&self, value: T) -> Result<(), Error> {
-        self.0.call().set(value).await
+        self.0.set_as(value).await
     }
 }
 
@@ -111,17 +116,23 @@ impl<R> ValueEntry<R> {
         }
     }
 
-    fn call<V: Value>(&self) -> &Call<V> {
-        self.call
-            .downcast_ref()
-            .expect("a function that returns a `Result` stores only its `Ok` value")
+    // `V` is another type than the stored one only where a parameter of an `impl` hid a `Result`.
+    async fn peek_as<V: Value>(&self) -> Option<V> {
+        self.call.downcast_ref::<Call<V>>()?.peek().await
+    }
+
+    async fn set_as<V: Value>(&self, value: V) -> Result<(), Error> {
+        match self.call.downcast_ref::<Call<V>>() {
+            Some(call) => call.set(value).await,
+            None => self.invalidate().await,
+        }
     }
 }
 
 impl<V: Clone + Send + Sync + 'static> ValueEntry<V> {
     /// The value that a call would get without loading: a fresh one, or one in its stale window.
     pub async fn peek(&self) -> Option<V> {
-        self.call().peek().await
+        self.peek_as().await
     }
 
     /// Stores `value` as if it had just been loaded. Like an invalidation, this reaches every
@@ -134,7 +145,7 @@ impl<V: Clone + Send + Sync + 'static> ValueEntry<V> {
     /// If Redis is out of reach, it does what [`Address::invalidate`] does, and returns its error.
     /// Or if the key or a tag is past its limit.
     pub async fn set(&self, value: V) -> Result<(), Error> {
-        self.call().set(value).await
+        self.set_as(value).await
     }
 }
 

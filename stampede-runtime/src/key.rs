@@ -122,6 +122,7 @@ fn is_plain<T: ?Sized>() -> bool {
             let id = typeid::of::<T>();
             $(id == typeid::of::<$plain>()
                 || id == typeid::of::<&$plain>()
+                || id == typeid::of::<&mut $plain>()
                 || id == typeid::of::<&&$plain>())||*
         }};
     }

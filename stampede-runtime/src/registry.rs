@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind};
 /// The most functions that closures can declare on one cache. None is ever forgotten.
 const MAX_DECLARED: usize = 10_000;
 
+const PAGE: usize = 256;
+
 /// An `Arc<Instance<V>>` for some `V`.
 type Erased = Box<dyn Any + Send + Sync>;
 
@@ -21,11 +23,25 @@ pub(crate) type Declaration = (String, u64, Tier, TypeId);
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    /// The attribute's instances, by their identity's index. Row `n` has `2ⁿ` slots, so the table
-    /// grows without moving, and a hit reads it without a lock.
-    rows: [OnceLock<Box<[OnceLock<Erased>]>>; 32],
+    /// The attribute's instances, by their identity's index.
+    first: Page,
     declared: Mutex<HashMap<Declaration, Erased>>,
     families: Mutex<BTreeMap<Arc<str>, Arc<Family>>>,
+}
+
+/// Part of a table that grows without moving, so that a hit reads it without a lock.
+struct Page {
+    slots: [OnceLock<Erased>; PAGE],
+    next: OnceLock<Box<Page>>,
+}
+
+impl Default for Page {
+    fn default() -> Self {
+        Self {
+            slots: [const { OnceLock::new() }; PAGE],
+            next: OnceLock::new(),
+        }
+    }
 }
 
 impl Registry {
@@ -35,9 +51,11 @@ impl Registry {
         index: usize,
         create: impl FnOnce() -> Instance<V>,
     ) -> &Arc<Instance<V>> {
-        let row = (index + 1).ilog2() as usize;
-        let slots = self.rows[row].get_or_init(|| (0..1 << row).map(|_| OnceLock::new()).collect());
-        let instance = slots[index + 1 - (1 << row)].get_or_init(|| Box::new(Arc::new(create())));
+        let mut page = &self.first;
+        for _ in 0..index / PAGE {
+            page = page.next.get_or_init(Box::default);
+        }
+        let instance = page.slots[index % PAGE].get_or_init(|| Box::new(Arc::new(create())));
         instance
             .downcast_ref()
             .expect("an identity has one type of value")

@@ -217,3 +217,53 @@ async fn a_key_expression_is_evaluated_once_and_may_be_a_temporary() {
     assert_eq!(greet(evaluations, "ADA".into()).await, "Ada");
     assert_eq!(evaluations.count(), 2);
 }
+
+#[tokio::test]
+async fn a_type_that_only_an_unnamed_argument_or_the_version_mentions_has_its_own_entries() {
+    #[cached(ttl = "5m")]
+    async fn unnamed<T>(_: std::marker::PhantomData<T>) -> usize {
+        size_of::<T>()
+    }
+
+    #[cached(ttl = "5m", skip(_client), version = size_of::<C>() as u64)]
+    async fn versioned<C>(_client: &C) -> usize {
+        size_of::<C>()
+    }
+
+    let _cache = stampede::testing::fresh();
+    assert_eq!(unnamed::<u8>(Default::default()).await, 1);
+    assert_eq!(unnamed::<u16>(Default::default()).await, 2);
+    assert_eq!([versioned(&0u8).await, versioned(&0u16).await], [1, 2]);
+}
+
+#[tokio::test]
+async fn types_whose_short_names_are_the_same_have_separate_entries() {
+    struct Repo<T>(std::marker::PhantomData<T>);
+
+    impl<T> Repo<T> {
+        #[cached(ttl = "5m")]
+        async fn size() -> usize {
+            size_of::<T>()
+        }
+    }
+
+    let _cache = stampede::testing::fresh();
+    assert_eq!(Repo::<std::fmt::Error>::size().await, 0);
+    assert_ne!(Repo::<std::io::Error>::size().await, 0);
+}
+
+#[tokio::test]
+async fn the_entry_of_a_type_parameter_holds_a_result_whole() {
+    #[cached(ttl = "5m", serde_only(return), skip(value), cache_if = |_| true, entry = echo_entry)]
+    async fn echo<T>(value: T) -> T
+    where
+        T: Clone + Send + Sync + serde::Serialize + serde::de::DeserializeOwned + 'static,
+    {
+        value
+    }
+
+    let _cache = stampede::testing::fresh();
+    let entry = echo_entry::<Result<u8, u8>>();
+    entry.set(Ok(1)).await.unwrap();
+    assert_eq!(echo(Ok::<u8, u8>(2)).await, Ok(1));
+}

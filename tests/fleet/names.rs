@@ -77,3 +77,19 @@ async fn a_name_may_hold_any_text_and_names_that_look_alike_in_redis_stay_apart(
         assert_eq!(get(&b, name).await, Ok(row + 1));
     }
 }
+
+#[tokio::test]
+async fn the_instances_of_a_generic_impl_stay_apart_under_one_name() {
+    struct Repo<T>(std::marker::PhantomData<T>);
+
+    impl<T> Repo<T> {
+        #[cached(ttl = "1h", name = "size", skip(node), cache = node.cache)]
+        async fn size(node: &Node) -> usize {
+            size_of::<T>()
+        }
+    }
+
+    let fleet = Fleet::start();
+    assert_eq!(Repo::<u8>::size(&fleet.node().await).await, 1);
+    assert_eq!(Repo::<u16>::size(&fleet.node().await).await, 2);
+}

@@ -144,3 +144,19 @@ async fn tier_memory_is_invalidated_from_another_cache_in_every_way() {
         assert_eq!(fleet.entry_keys(), [""; 0]);
     }
 }
+
+#[tokio::test]
+async fn a_set_under_tier_memory_that_is_a_caches_first_use_stays() {
+    let fleet = Fleet::start();
+    let cache = crate::support::builder(&fleet.server.url())
+        .build()
+        .unwrap();
+    let rules = stampede::Rules::new(crate::support::HOUR);
+    let rows = cache
+        .function::<u32>("row", rules)
+        .build_in_memory()
+        .unwrap();
+    rows.key(&7).entry().set(1).await.unwrap();
+    cache.ready().await.unwrap();
+    assert_eq!(rows.key(&7).entry().peek().await, Some(1));
+}

@@ -5,6 +5,7 @@ use syn::ext::IdentExt;
 use syn::{Attribute, GenericParam, Type};
 
 use super::{private, private_at, variables};
+use crate::inspect::Names;
 use crate::inspect::types::{self, Features};
 use crate::model::Cached;
 use crate::options::{Codec, Tier};
@@ -84,7 +85,11 @@ fn generics(cached: &Cached) -> TokenStream {
             .collect()
     }
 
-    let parameters = &cached.function.item.sig.generics.params;
+    let signature = &cached.function.item.sig;
+    if signature.receiver().is_some() || Names::of([signature]).contains("Self") {
+        add(Vec::new(), code!(self_type::<Self>()));
+    }
+    let parameters = &signature.generics.params;
     for parameter in parameters.iter().filter(|it| cached.distinguishes(it)) {
         match parameter {
             GenericParam::Type(it) => {
@@ -101,7 +106,7 @@ fn generics(cached: &Cached) -> TokenStream {
     for (argument, variable) in cached.function.variables() {
         if Features::of(&argument.ty).impl_trait && cached.feeds_key(argument) {
             let value = variables::borrow(argument, variable);
-            let step = code!(type_argument_named(::core::any::type_name_of_val(#value)));
+            let step = code!(type_argument_of(#value));
             add(argument.attributes("cfg"), step);
         }
     }

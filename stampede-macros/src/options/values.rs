@@ -50,7 +50,7 @@ pub fn tier(option: &Written, expr: &Expr) -> Result<Tier> {
 
 pub fn codec(option: &Written, expr: &Expr) -> Result<Codec> {
     match word(expr).as_deref() {
-        Some("messagepack" | "msgpack") => Ok(Codec::MessagePack),
+        Some("messagepack") => Ok(Codec::MessagePack),
         Some("bincode") => Ok(Codec::Bincode),
         _ => Err(option.expected(expr, r#""messagepack" or "bincode""#)),
     }

@@ -37,6 +37,25 @@ pub fn check(cached: &Cached, errors: &mut Errors) {
     strategy(options, errors);
     tier(options, errors);
     captures(cached, errors);
+    switches(cached, errors);
+}
+
+/// A switch that is in the key would refresh an entry of its own, which no other call reads.
+fn switches(cached: &Cached, errors: &mut Errors) {
+    if let Some(Given {
+        value: value @ Expr::Path(switch),
+        ..
+    }) = &cached.options.refresh_if
+        && let Some(name) = switch.path.get_ident()
+        && (cached.function.variables())
+            .any(|(argument, it)| it.is(name) && cached.is_keyed(argument, it))
+    {
+        let message = format!(
+            "`{name}` is in the key, so `refresh_if` would replace an entry that other calls do \
+             not read; add `skip({name})`"
+        );
+        errors.at(value, message);
+    }
 }
 
 fn strategy(options: &Options, errors: &mut Errors) {

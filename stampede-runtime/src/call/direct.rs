@@ -33,21 +33,23 @@ impl<V: Value> Call<V> {
             Fate::Keep(life, weight) if call.mode != Mode::Bypass => Fate::Keep(life, weight),
             _ => return core.carry_out(order).await,
         };
+        let unfinished = Unfinished(call);
+        if let Some(remote) = &core.remote {
+            // Connecting drops every copy.
+            remote.first_attempt().await;
+        }
         let Some((remote, _)) = call.sharing() else {
-            // With no `await` between these, no later invalidation can come before the value.
+            std::mem::forget(unfinished);
             core.fences.invalidate(call.address);
-            let sent = core.remote.as_ref().map(|remote| remote.send(order, false));
             call.keep(&value, &fate, None, call.now(), &call.stamp(), next_rank());
-            return match sent {
-                Some(sent) => sent.await,
+            return match &core.remote {
+                Some(remote) => remote.send(order, false).await,
                 None => Ok(()),
             };
         };
 
         // It is written as a load would be, behind a fence, so that a write that is held up on its
         // way cannot undo a later invalidation. The next call makes the copy.
-        let unfinished = Unfinished(call);
-        remote.first_attempt().await;
         let ask = Ask {
             want: Want::Replace,
             reject: None,

@@ -13,7 +13,7 @@ use crate::flight::{Flights, Seat, Turn, Waited};
 use crate::instance::Outcome;
 use crate::life::Verdict;
 use crate::memory::Held;
-use crate::stats::{Count, Sample, Served};
+use crate::stats::{Count, Served};
 
 pub(super) enum Found<V> {
     Value(V),
@@ -98,55 +98,6 @@ impl<V: Value> Context<V> {
                 Led::Declined => now = self.now(),
             }
         }
-    }
-
-    /// Counts the call, and passes its value through.
-    pub(super) fn serve(&self, value: V, served: Served) -> V {
-        self.count(served);
-        value
-    }
-
-    /// Serves the value that was due for a refresh.
-    pub(super) fn serve_due(&self, old: Held<V>) -> V {
-        let tier = if old.confirmed <= self.arrived {
-            Count::MemoryHit
-        } else {
-            Count::RedisHit
-        };
-        self.serve(old.value, Served::from(tier, &old.life, self.now()))
-    }
-
-    pub(super) fn count(&self, served: Served) {
-        let family = &self.instance.family;
-        family.tally.add_call(served);
-        self.sample(1, u32::from(served.is_hit()), None);
-    }
-
-    pub(super) fn sample(&self, calls: u32, hits: u32, load_time: Option<std::time::Duration>) {
-        if self.refusal.is_none() {
-            let (family, address, label) =
-                (&self.instance.family, self.address, self.label.as_ref());
-            self.core().sketches.record(Sample {
-                family,
-                address,
-                label,
-                calls,
-                hits,
-                load_time,
-            });
-        }
-    }
-
-    pub(super) fn note_wait(&self) {
-        self.instance
-            .family
-            .tally
-            .note_wait(self.now().since(self.arrived));
-    }
-
-    pub(super) fn wait_span(&self) -> tracing::Span {
-        let function = &*self.instance.family.name;
-        tracing::debug_span!(target: "stampede", "wait", function, key = %self.address)
     }
 
     /// The `good_for` of an outcome that was confirmed at this time. Where copies are kept, a

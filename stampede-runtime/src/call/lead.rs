@@ -153,8 +153,15 @@ impl<V: Value> Context<V> {
     }
 
     fn hand_out(&self, turn: Turn<Outcome<V>>, held: Held<V>, tier: Count) -> Led<V> {
-        let served = Served::from(tier, &held.life, self.now());
-        let good_for = self.good_for(held.confirmed);
+        let now = self.now();
+        let served = Served::from(tier, &held.life, now);
+        // It is past its stale window only if it stands in for a failing origin.
+        let end = if now < held.life.stale {
+            held.life.stale
+        } else {
+            held.life.kept
+        };
+        let good_for = self.good_for(held.confirmed).min(end);
         turn.finish(|| Outcome::Value {
             value: held.value.clone(),
             good_for,

@@ -56,28 +56,6 @@ impl<V> Load<V> {
 }
 
 impl<V: Value> Context<V> {
-    /// The span of a load. One in a task of its own is linked to the caller's, not nested in it.
-    pub(super) fn span(&self, refresh: bool, own_task: bool) -> Span {
-        let (function, key) = (
-            &*self.instance.family.name,
-            tracing::field::display(self.address),
-        );
-        let span = match (refresh, own_task) {
-            (false, false) => tracing::info_span!(target: "stampede", "load", function, key),
-            (true, false) => tracing::info_span!(target: "stampede", "refresh", function, key),
-            (false, true) => {
-                tracing::info_span!(target: "stampede", parent: None, "load", function, key)
-            }
-            (true, true) => {
-                tracing::info_span!(target: "stampede", parent: None, "refresh", function, key)
-            }
-        };
-        if own_task {
-            span.follows_from(Span::current());
-        }
-        span
-    }
-
     pub(super) async fn load<E, F>(
         &self,
         load: Load<V>,
@@ -232,7 +210,7 @@ impl<V: Value> Context<V> {
             }
             turn.finish(|| Outcome::Value {
                 value: old.value.clone(),
-                good_for: self.good_for(claimed),
+                good_for: self.good_for(claimed).min(life.kept),
                 served,
             });
             return Some(old.value);

@@ -12,6 +12,7 @@ mod hit;
 mod keep;
 mod lead;
 mod load;
+mod observe;
 mod shared;
 
 use std::pin::Pin;

@@ -90,16 +90,21 @@ impl<V: 'static> Definition<V> {
         }
     }
 
+    /// Tells apart two types of one name. The name itself is in the path.
+    pub fn self_type<T: ?Sized>(mut self) -> Self {
+        self.types.push(typeid::of::<T>());
+        self
+    }
+
     /// Adds a generic argument to the variant.
     pub fn type_argument<T: ?Sized>(mut self) -> Self {
-        self.types.push(typeid::of::<T>());
-        self.type_argument_named(type_name::<T>())
+        self.generics.push(path::normalize(type_name::<T>()));
+        self.self_type::<T>()
     }
 
     /// Adds an `impl Trait` argument's type to the variant.
-    pub fn type_argument_named(mut self, name: &'static str) -> Self {
-        self.generics.push(path::normalize(name));
-        self
+    pub fn type_argument_of<T: ?Sized>(self, _: &T) -> Self {
+        self.type_argument::<T>()
     }
 
     /// Adds a const generic argument to the variant.
@@ -125,13 +130,18 @@ impl<V: 'static> Definition<V> {
 
     /// The one identity of this definition, whichever closure asks: the function's own, its entry
     /// function's, or that of an instantiation which differs only in a skipped argument's type.
-    fn intern(self, marker: &str) -> &'static Identity {
+    fn intern(mut self, marker: &str) -> &'static Identity {
         type Distinction = (&'static str, String, String, Vec<String>, Vec<TypeId>);
         static KNOWN: LazyLock<Mutex<HashMap<Distinction, &Identity>>> =
             LazyLock::new(Mutex::default);
 
         let path = path::of_function(marker, self.function);
         let name = self.name.map_or_else(|| path.clone(), str::to_owned);
+        if self.name.is_some() && path.contains('<') {
+            // One definition serves every `Self` of a trait or a generic `impl`, under one name.
+            self.generics.push(path::parent(&path).to_owned());
+        }
+        let path = [path::parent(marker), self.function].concat();
         let distinction = (
             self.place,
             path,

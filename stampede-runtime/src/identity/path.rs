@@ -4,18 +4,22 @@ const CLOSURE: &str = "::{{closure}}";
 
 /// The path of `function`, from the name of a closure written in it or in a function beside it.
 pub(super) fn of_function(closure: &str, function: &str) -> String {
-    let host = normalize(closure);
-    let mut depth = 0;
-    let mut parent = 0;
+    [&normalize(parent(closure)), function].concat()
+}
+
+/// A function's path, or that of a closure in it, up to the function's own name.
+pub(super) fn parent(path: &str) -> &str {
+    let host = path.trim_end_matches(CLOSURE);
+    let (mut depth, mut end) = (0, 0);
     for (index, character) in host.char_indices() {
         match character {
             '<' => depth += 1,
             '>' if !host[..index].ends_with('-') => depth -= 1,
-            ':' if depth == 0 => parent = index + 1,
+            ':' if depth == 0 => end = index + 1,
             _ => {}
         }
     }
-    format!("{}{function}", &host[..parent])
+    &host[..end]
 }
 
 /// Drops closures, lifetimes, and the modules of the standard library's types, which move.

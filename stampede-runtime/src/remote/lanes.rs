@@ -28,7 +28,7 @@ pub(super) struct Lanes {
     server: Client,
     names: Arc<Names>,
     /// How long a lane has to answer.
-    limit: Duration,
+    pub limit: Duration,
     lanes: RwLock<Vec<Lane>>,
 }
 
@@ -112,7 +112,7 @@ async fn serve(
         .ok()
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         biased;
         done = work => Some(done),

@@ -11,7 +11,7 @@ use redis::{Cmd, FromRedisValue, RedisResult, Value};
 use tokio::sync::{mpsc, oneshot};
 
 use super::claim::peek;
-use super::lanes::Lanes;
+use super::lanes::within;
 use super::names::{self, Names};
 use super::record::{self, Reading};
 use super::session::Session;
@@ -38,8 +38,10 @@ pub(super) async fn read(session: &Session, place: Place) -> Option<Stored> {
         reads.send((place, reply)).ok()?;
         replied.await.ok()
     };
-    if let Some(lane) = session.lanes.as_ref().and_then(Lanes::current)
-        && let Some(answer) = ask(&lane, place.clone()).await
+    // The lane's own task may be stuck behind a busy one, so the limit is kept here too.
+    if let Some(lanes) = &session.lanes
+        && let Some(lane) = lanes.current()
+        && let Some(Some(answer)) = within(lanes.limit, ask(&lane, place.clone())).await
     {
         return answer;
     }

@@ -7,6 +7,7 @@ use syn::ext::IdentExt;
 
 use self::signature::EntrySignature;
 use super::{identity, key, rules, runtime, variables};
+use crate::inspect::types;
 use crate::model::Cached;
 
 pub fn function(cached: &Cached) -> Option<TokenStream> {
@@ -17,7 +18,12 @@ pub fn function(cached: &Cached) -> Option<TokenStream> {
     let cache = key::cache(cached);
     let handle = if signature.can_store {
         let (rules, tags) = (rules::for_storing(cached), rules::tags(cached));
-        code!(__shape.entry(__cache, __identity, &__key, #rules, #tags))
+        let entry = code!(__shape.entry(__cache, __identity, &__key, #rules, #tags));
+        if stores_whole(cached) {
+            code!(#entry.into_value_entry())
+        } else {
+            entry
+        }
     } else {
         let runtime = runtime(cached);
         code!(#runtime::Address::new(__cache, __identity, &__key))
@@ -36,6 +42,11 @@ pub fn stub(cached: &Cached) -> Option<TokenStream> {
         .then(|| item(cached, &signature, None))
 }
 
+/// A type parameter is stored whole, even where it stands for a `Result`.
+fn stores_whole(cached: &Cached) -> bool {
+    types::is_unknown(&cached.function.returns, &cached.function.item.sig.generics)
+}
+
 fn item(cached: &Cached, signature: &EntrySignature, body: Option<TokenStream>) -> TokenStream {
     let EntrySignature {
         name,
@@ -50,7 +61,12 @@ fn item(cached: &Cached, signature: &EntrySignature, body: Option<TokenStream>) 
         let doc = format!(
             "The cache entry of `{function}` for these arguments, to invalidate, expire, peek at or set."
         );
-        (code!(#runtime::Entry<#returns>), doc)
+        let entry = if stores_whole(cached) {
+            code!(ValueEntry)
+        } else {
+            code!(Entry)
+        };
+        (code!(#runtime::#entry<#returns>), doc)
     } else {
         let doc = format!(
             "The address of the cache entry of `{function}` for these arguments, to invalidate or expire."

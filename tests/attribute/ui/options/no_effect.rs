@@ -40,4 +40,7 @@ async fn f8(_id: u8) -> u8 {
     0
 }
 
+#[cached(ttl = "5m", refresh_if = _force)]
+async fn switch_in_the_key(_force: bool) {}
+
 fn main() {}

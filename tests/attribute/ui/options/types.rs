@@ -10,7 +10,7 @@ async fn f2(_id: u8) -> u8 {
     0
 }
 
-#[cached(ttl = "5m", refresh_if = _id)]
+#[cached(ttl = "5m", refresh_if = _id, skip(_id))]
 async fn f3(_id: u8) -> u8 {
     0
 }
