@@ -41,7 +41,8 @@ impl Key {
     }
 
     /// Adds the serialized form of an argument to the address.
-    #[inline]
+    // Inlined, a key of numbers is put together in registers.
+    #[inline(always)]
     pub fn address<T: Serialize + ?Sized>(&mut self, argument: &T) {
         if self.outcome.is_err() {
             return;
@@ -178,7 +179,7 @@ impl Sink for Writer<'_> {
     type Unordered = Items;
     const LIMIT: (usize, Refusal) = (MAX_KEY, Refusal::KeyTooLarge);
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, bytes: &[u8]) -> Written {
         self.bytes.append(bytes)
     }

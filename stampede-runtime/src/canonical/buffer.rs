@@ -31,7 +31,7 @@ impl KeyBuffer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn append(&mut self, bytes: &[u8]) -> Written {
         let end = self.len + bytes.len();
         let Some(room) = self.inline.get_mut(self.len..end) else {

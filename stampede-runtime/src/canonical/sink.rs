@@ -86,10 +86,8 @@ pub(crate) trait Sink {
 
     #[inline]
     fn scalar<const N: usize>(&mut self, mark: Mark, bytes: [u8; N]) -> Written {
-        // One write of a constant size is one capacity check and a few stores.
-        let mut item = [mark as u8; 1 + size_of::<u128>()];
-        item[1..=N].copy_from_slice(&bytes);
-        self.write(&item[..=N])
+        self.mark(mark)?;
+        self.write(&bytes)
     }
 
     /// Writes a byte and then `len` in LEB128.
