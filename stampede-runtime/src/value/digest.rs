@@ -24,10 +24,7 @@ pub(super) struct Summary {
 }
 
 pub(super) fn of<V: Serialize>(value: &V) -> Result<Summary, Refusal> {
-    let mut digester = Digester {
-        pending: Vec::with_capacity(512),
-        item_start: 0,
-    };
+    let mut digester = Digester::new();
     walk(value, &mut digester)?;
     Ok(Summary {
         digest: xxh3_128(&digester.pending),
@@ -62,19 +59,35 @@ struct Sum {
 }
 
 impl Digester {
+    fn new() -> Self {
+        Self {
+            pending: Vec::with_capacity(512),
+            item_start: 0,
+        }
+    }
+
     fn take_item(&mut self) -> u128 {
         let hash = xxh3_128(&self.pending[self.item_start..]);
         self.pending.truncate(self.item_start);
         hash
     }
 
+    fn room(&self) -> usize {
+        BLOCK - (self.pending.len() - self.item_start)
+    }
+
+    /// Folds at fixed places, so that the digest does not depend on the size of each write.
     #[cold]
-    fn fold(&mut self, next: &[u8]) {
-        let earlier = self.take_item();
-        self.pending.push(FOLDED);
-        self.pending.extend_from_slice(&earlier.to_le_bytes());
-        self.pending
-            .extend_from_slice(&xxh3_128(next).to_le_bytes());
+    fn write_in_blocks(&mut self, mut bytes: &[u8]) {
+        while bytes.len() > self.room() {
+            let (last, rest) = bytes.split_at(self.room());
+            self.pending.extend_from_slice(last);
+            let block = self.take_item();
+            self.pending.push(FOLDED);
+            self.pending.extend_from_slice(&block.to_le_bytes());
+            bytes = rest;
+        }
+        self.pending.extend_from_slice(bytes);
     }
 }
 
@@ -84,8 +97,8 @@ impl Sink for Digester {
 
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> Written {
-        if self.pending.len() - self.item_start + bytes.len() > BLOCK {
-            self.fold(bytes);
+        if bytes.len() > self.room() {
+            self.write_in_blocks(bytes);
         } else {
             self.pending.extend_from_slice(bytes);
         }
@@ -107,5 +120,26 @@ impl Sink for Digester {
     fn end_unordered(&mut self, sum: Sum) -> Written {
         self.item_start = sum.outer_item_start;
         self.write(&sum.total.to_le_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_digest_does_not_depend_on_how_the_bytes_were_split_into_writes() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let bytes: Vec<u8> = (0..3 * BLOCK).map(|_| random.u8(..)).collect();
+        let in_pieces_of = |size| {
+            let mut digester = Digester::new();
+            for piece in bytes.chunks(size) {
+                digester.write(piece).unwrap();
+            }
+            digester.take_item()
+        };
+        for size in [2, 9, BLOCK - 1, BLOCK, BLOCK + 1, bytes.len()] {
+            assert_eq!(in_pieces_of(size), in_pieces_of(1), "{size}");
+        }
     }
 }

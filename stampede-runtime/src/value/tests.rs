@@ -459,6 +459,6 @@ fn the_envelope_is_pinned() {
     let large = HashMap::from([(1_u8, vec![1_u32; 2000]), (2, vec![])]);
     assert_eq!(
         format!("{:032x}", digest::of(&large).unwrap().digest),
-        "102b90133b652e4e1948959c7d24cb3d"
+        "d5f292981f64347a52828e75b91faf0e"
     );
 }
