@@ -4,16 +4,19 @@
 //! Redis. A lane saves that, and nothing depends on it: when it is missing, broken or slow, perhaps
 //! only because its runtime is busy, the read goes over the session's own connection.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, RwLock, Weak};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 use redis::Client;
+use redis::aio::MultiplexedConnection;
 use tokio::runtime::{Handle, Id, RuntimeFlavor};
 
 use super::connection::connect;
 use super::names::Names;
 use super::reader::{self, Reads};
+use super::{Place, Stored};
 use crate::clock::{Clock, Time};
 use crate::sync::locked;
 
@@ -28,7 +31,7 @@ pub(super) struct Lanes {
     server: Client,
     names: Arc<Names>,
     /// How long a lane has to answer.
-    pub limit: Duration,
+    limit: Duration,
     lanes: RwLock<Vec<Lane>>,
 }
 
@@ -36,7 +39,14 @@ struct Lane {
     runtime: Id,
     opened: Time,
     /// Empty until it is connected.
-    reads: Arc<OnceLock<Reads>>,
+    open: Arc<OnceLock<Arc<Open>>>,
+}
+
+/// Held by its lane, and by each read that is using it.
+struct Open {
+    connection: MultiplexedConnection,
+    reads: Reads,
+    failed: AtomicBool,
 }
 
 impl Lanes {
@@ -49,35 +59,54 @@ impl Lanes {
         }
     }
 
+    /// What Redis has at `place`, or `None` if no lane can say.
+    pub async fn read(&self, place: &Place) -> Option<Option<Stored>> {
+        let lane = self.current()?;
+        let read = async {
+            if Arc::strong_count(&lane) > 2 {
+                return reader::ask(&lane.reads, place.clone()).await;
+            }
+            // There is nobody to share a pipeline with, and a hand-over could wake another thread.
+            let alone = [place];
+            let found = reader::pipelined(&self.names, lane.connection.clone(), &alone);
+            Box::pin(found).await.ok()?.pop()
+        };
+        let answer = within(self.limit, read).await.flatten();
+        if answer.is_none() {
+            lane.failed.store(true, Relaxed);
+        }
+        answer
+    }
+
     /// The current runtime's lane. If it has none, one is opened for later reads.
-    pub fn current(&self) -> Option<Reads> {
+    fn current(&self) -> Option<Arc<Open>> {
         // Any other runtime may stand still, or have a paused clock.
         let runtime = Handle::try_current()
             .ok()
             .filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread)?;
         let ours = |lane: &&Lane| lane.runtime == runtime.id();
-        if let Some(reads) = locked(self.lanes.read())
+        if let Some(open) = locked(self.lanes.read())
             .iter()
             .find(ours)
             .and_then(Lane::working)
         {
-            return Some(reads.clone());
+            return Some(open.clone());
         }
 
         let (now, mut lanes) = (Clock::System.now(), locked(self.lanes.write()));
         lanes.retain(|lane| lane.working().is_some() || now < lane.opened + RETRY);
         if !lanes.iter().any(|lane| ours(&lane)) {
-            let reads = Arc::default();
+            let open = Arc::default();
             runtime.spawn(serve(
                 self.server.clone(),
                 self.names.clone(),
                 self.limit,
-                Arc::downgrade(&reads),
+                Arc::downgrade(&open),
             ));
             lanes.push(Lane {
                 runtime: runtime.id(),
                 opened: now,
-                reads,
+                open,
             });
         }
         None
@@ -85,8 +114,10 @@ impl Lanes {
 }
 
 impl Lane {
-    fn working(&self) -> Option<&Reads> {
-        self.reads.get().filter(|reads| !reads.is_closed())
+    fn working(&self) -> Option<&Arc<Open>> {
+        self.open
+            .get()
+            .filter(|open| !open.failed.load(Relaxed) && !open.reads.is_closed())
     }
 }
 
@@ -95,13 +126,23 @@ async fn serve(
     server: Client,
     names: Arc<Names>,
     limit: Duration,
-    slot: Weak<OnceLock<Reads>>,
+    slot: Weak<OnceLock<Arc<Open>>>,
 ) -> Option<()> {
     let connection = within(RETRY, connect(&server)).await?.ok()?;
     let (reads, batches) = reader::queue();
-    slot.upgrade()?.set(reads).ok()?;
+    let open = Open {
+        connection: connection.clone(),
+        reads,
+        failed: AtomicBool::new(false),
+    };
+    slot.upgrade()?.set(Arc::new(open)).ok()?;
     let send = async |batch: Vec<_>| {
-        let found = within(limit, reader::pipelined(&names, connection.clone(), &batch)).await;
+        let places = reader::places(&batch);
+        let found = within(
+            limit,
+            reader::pipelined(&names, connection.clone(), &places),
+        )
+        .await;
         reader::answer(batch, found.ok_or(())?.map_err(drop)?);
         Ok::<_, ()>(())
     };
@@ -112,7 +153,7 @@ async fn serve(
         .ok()
 }
 
-pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         biased;
         done = work => Some(done),

@@ -11,7 +11,6 @@ use redis::{Cmd, FromRedisValue, RedisResult, Value};
 use tokio::sync::{mpsc, oneshot};
 
 use super::claim::peek;
-use super::lanes::within;
 use super::names::{self, Names};
 use super::record::{self, Reading};
 use super::session::Session;
@@ -33,19 +32,19 @@ pub(super) type Reads = mpsc::UnboundedSender<Read>;
 pub(super) type Batches = stream::BoxStream<'static, Vec<Read>>;
 
 pub(super) async fn read(session: &Session, place: Place) -> Option<Stored> {
-    let ask = async |reads: &Reads, place| {
-        let (reply, replied) = oneshot::channel();
-        reads.send((place, reply)).ok()?;
-        replied.await.ok()
-    };
-    // The lane's own task may be stuck behind a busy one, so the limit is kept here too.
     if let Some(lanes) = &session.lanes
-        && let Some(lane) = lanes.current()
-        && let Some(Some(answer)) = within(lanes.limit, ask(&lane, place.clone())).await
+        && let Some(answer) = lanes.read(&place).await
     {
         return answer;
     }
     ask(&session.reads, place).await?
+}
+
+/// Queues a read for the next batch. `None` if it goes unanswered.
+pub(super) async fn ask(reads: &Reads, place: Place) -> Option<Option<Stored>> {
+    let (reply, replied) = oneshot::channel();
+    reads.send((place, reply)).ok()?;
+    replied.await.ok()
 }
 
 pub(super) fn queue() -> (Reads, Batches) {
@@ -64,9 +63,10 @@ pub(super) fn queue() -> (Reads, Batches) {
 pub(super) async fn serve(session: &Session, batches: Batches) {
     let send = |batch: Vec<Read>| async move {
         let request = async {
+            let places = places(&batch);
             match session.connection.single() {
-                Some(connection) => pipelined(&session.names, connection.clone(), &batch).await,
-                None => try_join_all(batch.iter().map(|(place, _)| peek(session, place))).await,
+                Some(connection) => pipelined(&session.names, connection.clone(), &places).await,
+                None => try_join_all(places.iter().map(|place| peek(session, place))).await,
             }
         };
         if let Ok(found) = session.read_request(request).await {
@@ -74,6 +74,10 @@ pub(super) async fn serve(session: &Session, batches: Batches) {
         }
     };
     batches.for_each_concurrent(BATCHES, send).await;
+}
+
+pub(super) fn places(batch: &[Read]) -> Vec<&Place> {
+    batch.iter().map(|(place, _)| place).collect()
 }
 
 pub(super) fn answer(batch: Vec<Read>, found: Vec<Option<Stored>>) {
@@ -86,11 +90,11 @@ pub(super) fn answer(batch: Vec<Read>, found: Vec<Option<Stored>>) {
 pub(super) async fn pipelined(
     names: &Names,
     mut connection: MultiplexedConnection,
-    batch: &[Read],
+    batch: &[&Place],
 ) -> RedisResult<Vec<Option<Stored>>> {
     let mut scopes: Vec<Digest> = batch
         .iter()
-        .flat_map(|(place, _)| &place.scopes)
+        .flat_map(|place| &place.scopes)
         .copied()
         .collect();
     scopes.sort_unstable();
@@ -101,7 +105,7 @@ pub(super) async fn pipelined(
     for &scope in &scopes {
         pipeline.arg(names.version(scope));
     }
-    for (place, _) in batch {
+    for place in batch {
         let variant = names::variant(place);
         let mut read = Cmd::with_capacity(4, 256);
         read.arg("HMGET")
@@ -125,7 +129,7 @@ pub(super) async fn pipelined(
     let versions = Vec::<Option<Vec<u8>>>::from_redis_value(next()?)?;
     let version = |scope| versions.get(scopes.binary_search(scope).ok()?)?.as_deref();
 
-    let found = batch.iter().map(|(place, _)| {
+    let found = batch.iter().map(|place| {
         let Value::Array(fields) = next().ok()? else {
             return None;
         };
