@@ -148,19 +148,13 @@ impl Cache {
     }
 
     #[inline]
-    pub(crate) fn instance<V: Send + Sync + 'static>(
-        &self,
-        identity: &Identity,
-    ) -> &Arc<Instance<V>> {
+    pub(crate) fn instance(&self, identity: &Identity) -> &Arc<Instance> {
         self.0
             .registry
             .instance(identity.index, || self.new_instance(identity))
     }
 
-    pub(crate) fn new_instance<V: Send + Sync + 'static>(
-        &self,
-        identity: &Identity,
-    ) -> Instance<V> {
+    pub(crate) fn new_instance(&self, identity: &Identity) -> Instance {
         self.0.upkeep.call_once(|| {
             driver::handle().spawn(upkeep(Arc::downgrade(&self.0), self.0.stamp_of_all()));
         });

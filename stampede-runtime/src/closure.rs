@@ -36,7 +36,7 @@ use crate::{Cache, Error, ErrorKind, Errors, Rules, Tier, ValueEntry};
 /// ```
 pub struct Function<V> {
     cache: Cache,
-    instance: Arc<Instance<V>>,
+    instance: Arc<Instance>,
     rules: Rules<V>,
 }
 
@@ -95,7 +95,7 @@ impl<V: Clone + Send + Sync + 'static> FunctionBuilder<V> {
     where
         V: Serialize + DeserializeOwned + PartialEq,
     {
-        self.declare(|definition| definition.codec(Codec::message_pack()))
+        self.declare(|definition| definition.codec(Codec::<V>::message_pack()))
     }
 
     /// Finishes the declaration under [`Tier::Memory`], where the value needs no serde.
@@ -107,7 +107,7 @@ impl<V: Clone + Send + Sync + 'static> FunctionBuilder<V> {
         self.tier(Tier::Memory).declare(|definition| definition)
     }
 
-    fn declare(self, complete: fn(Definition<V>) -> Definition<V>) -> Result<Function<V>, Error> {
+    fn declare(self, complete: fn(Definition) -> Definition) -> Result<Function<V>, Error> {
         let Self {
             cache,
             name,
@@ -115,7 +115,7 @@ impl<V: Clone + Send + Sync + 'static> FunctionBuilder<V> {
             version,
             tier,
         } = self;
-        rules.validate()?;
+        rules.policy.validate()?;
         if !(1..=MAX_NAME).contains(&name.len()) {
             let message = format_args!("a function's name must be 1 to {MAX_NAME} bytes long");
             return Err(Error::new(ErrorKind::Limit, message));
@@ -125,7 +125,7 @@ impl<V: Clone + Send + Sync + 'static> FunctionBuilder<V> {
                 .0
                 .registry
                 .declare((name.clone(), version, tier, TypeId::of::<V>()), || {
-                    let definition = Definition::new("Cache::function", "")
+                    let definition = Definition::new::<V>("Cache::function", "")
                         .version(version)
                         .tier(tier);
                     cache.new_instance(&complete(definition).identify(name, 0))

@@ -6,8 +6,9 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::call::{Call, Miss, Mode, Value};
+use crate::call::{Call, Miss, Mode};
 use crate::digest::Digest;
+use crate::erased::Value;
 use crate::fence::Change;
 use crate::identity::Identity;
 use crate::instance::{Family, Instance};
@@ -102,7 +103,7 @@ impl<T: Clone + Send + Sync + 'static, E> Entry<Result<T, E>> {
 impl<R> ValueEntry<R> {
     pub(crate) fn new<V: Value>(
         cache: &Cache,
-        instance: &Arc<Instance<V>>,
+        instance: &Arc<Instance>,
         key: &Key,
         rules: Rules<V>,
         tags: Vec<String>,

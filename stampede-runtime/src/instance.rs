@@ -5,15 +5,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::clock::Time;
 use crate::digest::Digest;
+use crate::erased::{AnyCodec, AnyValue};
 use crate::failure::Failure;
 use crate::flight::Flights;
 use crate::gate::Gate;
 use crate::identity::{Identity, Tier};
-use crate::memory::Shelf;
+use crate::memory::AnyShelf;
 use crate::refusal::Refusal;
 use crate::stats::{Served, Tally};
 use crate::sync::locked;
-use crate::value::Codec;
 
 /// The longest name of a function, in bytes.
 pub(crate) const MAX_NAME: usize = 1024;
@@ -27,8 +27,8 @@ pub(crate) struct Family {
     pub gate: OnceLock<Gate>,
     /// The place and variant of each instance.
     members: Mutex<Vec<(&'static str, Digest)>>,
-    /// Counts the flights of each instance.
-    flight_counters: Mutex<Vec<Box<dyn Fn() -> usize + Send>>>,
+    /// Those of each instance.
+    flights: Mutex<Vec<Arc<Flights<Outcome>>>>,
     /// Two instances have one variant, so Redis could not tell their values apart.
     contested: AtomicBool,
     /// One bit per kind of refusal that has been logged.
@@ -36,24 +36,24 @@ pub(crate) struct Family {
 }
 
 /// One instantiation of a function: with its generics, its version and its type of value.
-pub(crate) struct Instance<V> {
+pub(crate) struct Instance {
     pub family: Arc<Family>,
-    pub shelf: Arc<Shelf<V>>,
-    pub flights: Arc<Flights<Outcome<V>>>,
+    pub shelf: Arc<dyn AnyShelf>,
+    pub flights: Arc<Flights<Outcome>>,
     /// Refreshes that callers must not join, because they can go on reading Redis meanwhile.
-    pub side_flights: Arc<Flights<Outcome<V>>>,
+    pub side_flights: Arc<Flights<Outcome>>,
     pub tier: Tier,
     pub variant: Digest,
-    pub codec: Option<Codec<V>>,
+    pub codec: Option<Arc<dyn AnyCodec>>,
     /// Whether Redis had a value at the last look. It decides how the next look begins.
     pub found_last: AtomicBool,
 }
 
 /// What a flight's leader hands to its waiters.
 #[derive(Clone)]
-pub(crate) enum Outcome<V> {
+pub(crate) enum Outcome {
     Value {
-        value: V,
+        value: AnyValue,
         /// It suits the callers that arrived up to this time.
         good_for: Time,
         served: Served,
@@ -69,7 +69,7 @@ impl Family {
             tally: Tally::new(name),
             gate: OnceLock::new(),
             members: Mutex::default(),
-            flight_counters: Mutex::default(),
+            flights: Mutex::default(),
             contested: AtomicBool::new(false),
             warned: AtomicU32::new(0),
         }
@@ -81,9 +81,9 @@ impl Family {
     }
 
     pub fn in_flight(&self) -> usize {
-        locked(self.flight_counters.lock())
+        locked(self.flights.lock())
             .iter()
-            .map(|count| count())
+            .map(|flights| flights.len())
             .sum()
     }
 
@@ -125,24 +125,22 @@ impl Family {
     }
 }
 
-impl<V: Send + Sync + 'static> Instance<V> {
+impl Instance {
     /// `on_clash` runs if another instance may already have read this one's values from Redis.
     pub fn new(family: Arc<Family>, identity: &Identity, on_clash: impl FnOnce(Digest)) -> Self {
         if family.enrol(identity) {
             on_clash(family.scope);
         }
         let (flights, side_flights) = (Flights::new(), Flights::new());
-        let both = [flights.clone(), side_flights.clone()];
-        let count = move || both.iter().map(|flights| flights.len()).sum();
-        locked(family.flight_counters.lock()).push(Box::new(count));
+        locked(family.flights.lock()).extend([flights.clone(), side_flights.clone()]);
         Self {
             family,
-            shelf: Arc::new(Shelf::new()),
+            shelf: (identity.new_shelf)(),
             flights,
             side_flights,
             tier: identity.tier,
             variant: identity.variant,
-            codec: identity.codec.downcast_ref().copied().flatten(),
+            codec: identity.codec.clone(),
             found_last: AtomicBool::new(false),
         }
     }

@@ -50,6 +50,7 @@ mod default;
 mod digest;
 mod driver;
 mod entry;
+mod erased;
 mod error;
 mod failure;
 mod fence;
@@ -60,6 +61,7 @@ mod instance;
 mod key;
 mod life;
 mod memory;
+mod policy;
 mod refusal;
 mod registry;
 #[cfg_attr(not(feature = "redis"), path = "remote/absent.rs")]

@@ -95,6 +95,7 @@ pub(crate) fn backoff(failures: u32, draw: f64) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::erased::AnyValue;
     use crate::{Rules, Strategy};
 
     fn at(millis: u64) -> Time {
@@ -102,9 +103,10 @@ mod tests {
     }
 
     fn xfetch(ttl: Duration, delta: Duration, beta: f64) -> Life {
-        Rules::new(ttl)
+        Rules::<()>::new(ttl)
             .strategy(Strategy::XFetch { beta })
-            .life(&(), at(0), delta, 0.0)
+            .policy
+            .life(&AnyValue::new(()), at(0), delta, 0.0)
     }
 
     #[test]
@@ -128,11 +130,16 @@ mod tests {
                     window,
                 ),
             };
-            let rules = Rules::new(Duration::from_millis(ttl))
+            let rules = Rules::<()>::new(Duration::from_millis(ttl))
                 .jitter(jitter)
                 .strategy(strategy)
                 .stale_if_error(Duration::from_millis(if_error));
-            let life = rules.life(&(), at(0), Duration::from_millis(delta), random.f64());
+            let life = rules.policy.life(
+                &AnyValue::new(()),
+                at(0),
+                Duration::from_millis(delta),
+                random.f64(),
+            );
             let longest = (ttl as f64 * (1.0 + jitter)).ceil() as u64;
 
             let holds = match life.verdict(at(now), || random.f64()) {

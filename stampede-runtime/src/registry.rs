@@ -1,6 +1,6 @@
 //! The functions that one cache has met.
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -15,9 +15,6 @@ const MAX_DECLARED: usize = 10_000;
 
 const PAGE: usize = 256;
 
-/// An `Arc<Instance<V>>` for some `V`.
-type Erased = Box<dyn Any + Send + Sync>;
-
 /// What tells one function of the closure API from another: name, version, tier and value.
 pub(crate) type Declaration = (String, u64, Tier, TypeId);
 
@@ -25,13 +22,13 @@ pub(crate) type Declaration = (String, u64, Tier, TypeId);
 pub(crate) struct Registry {
     /// The attribute's instances, by their identity's index.
     first: Page,
-    declared: Mutex<HashMap<Declaration, Erased>>,
+    declared: Mutex<HashMap<Declaration, Arc<Instance>>>,
     families: Mutex<BTreeMap<Arc<str>, Arc<Family>>>,
 }
 
 /// Part of a table that grows without moving, so that a hit reads it without a lock.
 struct Page {
-    slots: [OnceLock<Erased>; PAGE],
+    slots: [OnceLock<Arc<Instance>>; PAGE],
     next: OnceLock<Box<Page>>,
 }
 
@@ -46,26 +43,19 @@ impl Default for Page {
 
 impl Registry {
     #[inline]
-    pub fn instance<V: Send + Sync + 'static>(
-        &self,
-        index: usize,
-        create: impl FnOnce() -> Instance<V>,
-    ) -> &Arc<Instance<V>> {
+    pub fn instance(&self, index: usize, create: impl FnOnce() -> Instance) -> &Arc<Instance> {
         let mut page = &self.first;
         for _ in 0..index / PAGE {
             page = page.next.get_or_init(Box::default);
         }
-        let instance = page.slots[index % PAGE].get_or_init(|| Box::new(Arc::new(create())));
-        instance
-            .downcast_ref()
-            .expect("an identity has one type of value")
+        page.slots[index % PAGE].get_or_init(|| Arc::new(create()))
     }
 
-    pub fn declare<V: Send + Sync + 'static>(
+    pub fn declare(
         &self,
         declaration: Declaration,
-        create: impl FnOnce() -> Instance<V>,
-    ) -> Result<Arc<Instance<V>>, Error> {
+        create: impl FnOnce() -> Instance,
+    ) -> Result<Arc<Instance>, Error> {
         let mut declared = locked(self.declared.lock());
         if declared.len() >= MAX_DECLARED && !declared.contains_key(&declaration) {
             let message = format!(
@@ -75,11 +65,8 @@ impl Registry {
         }
         let instance = declared
             .entry(declaration)
-            .or_insert_with(|| Box::new(Arc::new(create())));
-        Ok(instance
-            .downcast_ref()
-            .cloned()
-            .expect("a declaration has one type of value"))
+            .or_insert_with(|| Arc::new(create()));
+        Ok(instance.clone())
     }
 
     pub fn family(&self, name: &str, scope: Digest) -> Arc<Family> {

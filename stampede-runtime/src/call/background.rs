@@ -11,9 +11,11 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tracing::Span;
 
+use super::Context;
+use super::find::Found;
 use super::lead::Led;
 use super::load::Load;
-use super::{Context, Value};
+use crate::erased::AnyValue;
 use crate::flight::{Seat, Turn};
 use crate::gate::Entered;
 use crate::instance::Outcome;
@@ -21,15 +23,39 @@ use crate::memory::Held;
 use crate::stats::Served;
 use crate::{Errors, driver};
 
-type Body<V, E> = Pin<Box<dyn Future<Output = Result<V, E>> + Send>>;
+type Body<E> = Pin<Box<dyn Future<Output = Result<AnyValue, E>> + Send>>;
 
-impl<V: Value> Context<V> {
-    pub(super) async fn load_in_task<E: Send + 'static>(
-        self: Box<Self>,
-        load: Load<V>,
+impl Context {
+    pub(super) async fn answer_in_background<E: Send + 'static>(
+        mut self: Box<Self>,
         errors: Errors<E>,
-        body: Body<V, E>,
-    ) -> Result<V, E> {
+        body: Body<E>,
+    ) -> Result<AnyValue, E> {
+        let due = self.due.take();
+        loop {
+            match self.find(due.as_deref()).await {
+                Found::Value(value) => return Ok(value),
+                Found::Failure(failure) => {
+                    if let Some(error) = errors.unpack(&failure) {
+                        return Err(error);
+                    }
+                }
+                Found::Load(load) => return self.load_in_task(load, errors, body).await,
+                Found::Due(old, turn) => {
+                    let value = self.serve_due(Held::clone(&old));
+                    self.refresh_in_task(turn, *old, errors, body);
+                    return Ok(value);
+                }
+            }
+        }
+    }
+
+    async fn load_in_task<E: Send + 'static>(
+        self: Box<Self>,
+        load: Load,
+        errors: Errors<E>,
+        body: Body<E>,
+    ) -> Result<AnyValue, E> {
         self.count(Served::LOADED);
         let Some(seat) = load.stake.as_ref().map(|stake| stake.turn.seat().clone()) else {
             // Nothing would be kept, so there is no reason to outlive the caller.
@@ -70,12 +96,12 @@ impl<V: Value> Context<V> {
     }
 
     /// Starts the refresh, unless the cache is running as many as it may.
-    pub(super) fn refresh_in_task<E: Send + 'static>(
+    fn refresh_in_task<E: Send + 'static>(
         mut self: Box<Self>,
-        turn: Turn<Outcome<V>>,
-        old: Held<V>,
+        turn: Turn<Outcome>,
+        old: Held,
         errors: Errors<E>,
-        body: Body<V, E>,
+        body: Body<E>,
     ) {
         let Ok(slot) = self.core().refresh_slots.clone().try_acquire_owned() else {
             return;
@@ -96,12 +122,12 @@ impl<V: Value> Context<V> {
 
     async fn load_while_wanted<E>(
         &self,
-        load: Load<V>,
+        load: Load,
         errors: Errors<E>,
-        body: Body<V, E>,
+        body: Body<E>,
         span: Span,
         caller_left: impl Future,
-    ) -> Option<Result<V, E>> {
+    ) -> Option<Result<AnyValue, E>> {
         let seat = load.stake.as_ref()?.turn.seat().clone();
         let unwanted = async {
             tokio::join!(self.superseded(&seat), async { drop(caller_left.await) });
@@ -113,7 +139,7 @@ impl<V: Value> Context<V> {
         }
     }
 
-    async fn superseded(&self, seat: &Seat<Outcome<V>>) {
+    async fn superseded(&self, seat: &Seat<Outcome>) {
         let (settings, takeovers) = (&self.core().settings, seat.progress().takeovers);
         let outdone = async {
             settings.clock.sleep(settings.patience).await;

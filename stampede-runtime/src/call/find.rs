@@ -6,8 +6,9 @@ use tracing::Instrument;
 
 use super::lead::Led;
 use super::load::Load;
-use super::{Context, Mode, Stage, Value};
+use super::{Context, Mode, Stage};
 use crate::clock::Time;
+use crate::erased::AnyValue;
 use crate::failure::Failure;
 use crate::flight::{Flights, Seat, Turn, Waited};
 use crate::instance::Outcome;
@@ -15,19 +16,19 @@ use crate::life::Verdict;
 use crate::memory::Held;
 use crate::stats::{Count, Served};
 
-pub(super) enum Found<V> {
-    Value(V),
+pub(super) enum Found {
+    Value(AnyValue),
     /// The load that this caller waited for failed, with an error that it shares.
     Failure(Failure),
     /// There is no value, and this caller is to load one.
-    Load(Load<V>),
+    Load(Load),
     /// There is a value to serve, and this caller is to refresh it.
-    Due(Box<Held<V>>, Turn<Outcome<V>>),
+    Due(Box<Held>, Turn<Outcome>),
 }
 
-impl<V: Value> Context<V> {
+impl Context {
     /// As [`find`](Self::find), for a caller who runs refreshes itself. It never gives `Due`.
-    pub(super) fn find_or_refresh<'a>(&'a self, due: Option<&'a Held<V>>) -> Stage<'a, Found<V>> {
+    pub(super) fn find_or_refresh<'a>(&'a self, due: Option<&'a Held>) -> Stage<'a, Found> {
         Box::pin(async move {
             match self.find(due).await {
                 Found::Due(old, turn) => match self.lead_refresh(turn, &old).await {
@@ -40,7 +41,7 @@ impl<V: Value> Context<V> {
         })
     }
 
-    pub(super) async fn find(&self, due: Option<&Held<V>>) -> Found<V> {
+    pub(super) async fn find(&self, due: Option<&Held>) -> Found {
         if let Some(refusal) = self.refusal {
             self.instance.family.warn(refusal, "the call is not cached");
         }
@@ -65,7 +66,7 @@ impl<V: Value> Context<V> {
                 .join(&self.key, anew, now, || self.stamp());
             let turn = match seat.try_lead(now, patience) {
                 Ok(turn) => turn,
-                Err(seat) => match self.wait(seat).await {
+                Err(seat) => match Box::pin(self.wait(seat)).await {
                     Waited::Outcome(Outcome::Value {
                         value,
                         good_for,
@@ -111,7 +112,7 @@ impl<V: Value> Context<V> {
     }
 
     /// Takes on the refresh of `old`, unless one is running.
-    fn volunteer(&self, old: Held<V>) -> Found<V> {
+    fn volunteer(&self, old: Held) -> Found {
         let now = self.now();
         let seat = self
             .flights(!self.keeps_copies())
@@ -122,7 +123,7 @@ impl<V: Value> Context<V> {
         }
     }
 
-    fn flights(&self, aside: bool) -> &Arc<Flights<Outcome<V>>> {
+    fn flights(&self, aside: bool) -> &Arc<Flights<Outcome>> {
         if aside {
             &self.instance.side_flights
         } else {
@@ -130,7 +131,7 @@ impl<V: Value> Context<V> {
         }
     }
 
-    async fn wait(&self, seat: Seat<Outcome<V>>) -> Waited<Outcome<V>> {
+    async fn wait(&self, seat: Seat<Outcome>) -> Waited<Outcome> {
         // The leader may be queued for the very permit that this caller's outer body holds.
         let _loan = self
             .gate()

@@ -1,19 +1,22 @@
 //! The look in memory, which is all that most calls do. It is synchronous, and on a hit it
 //! allocates nothing, digests nothing and writes nothing that another core reads.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::{Call, Context, Value};
+use super::{Call, Context};
 use crate::cache::Core;
 use crate::digest::Digest;
+use crate::erased::Value;
 use crate::gate::Entered;
 use crate::identity::Identity;
 use crate::instance::{Family, Instance};
 use crate::key::Key;
 use crate::life::Verdict;
-use crate::memory::{Held, Item, Status, WholeKey};
+use crate::memory::{AnyItem, Held, Status, WholeKey};
+use crate::policy::Policy;
 use crate::refusal::{MAX_TAGS, Refusal};
 use crate::stats::{Count, Sample};
 use crate::{Cache, Rules};
@@ -30,7 +33,7 @@ pub enum Mode {
 }
 
 /// A call that needs more than memory, before its rules are known.
-pub struct Miss<V>(Box<Context<V>>);
+pub struct Miss<V>(Box<Context>, PhantomData<fn() -> V>);
 
 /// Returns the value if memory has one that needs nothing done about it.
 #[inline]
@@ -46,7 +49,7 @@ pub fn lookup<V: Value>(
 #[inline]
 pub(crate) fn lookup_in<V: Value>(
     cache: &Cache,
-    instance: &Arc<Instance<V>>,
+    instance: &Arc<Instance>,
     key: &Key,
     mode: Mode,
 ) -> Result<V, Miss<V>> {
@@ -56,7 +59,7 @@ pub(crate) fn lookup_in<V: Value>(
         && let Ok(key) = key.whole()
     {
         let generation = core.fences.generation();
-        let hit = instance.shelf.read(key, |item| {
+        let hit = instance.shelf.of::<V>().read(key, |item| {
             let servable =
                 item.status.is_sure(generation) || examine(core, &instance.family, item, &mut due);
             servable.then(|| {
@@ -73,13 +76,8 @@ pub(crate) fn lookup_in<V: Value>(
 
 /// The full check. `false` sends the call on, with `due` set if it is to refresh the item.
 #[inline(never)]
-fn examine<V: Value>(
-    core: &Core,
-    family: &Family,
-    item: &Item<V>,
-    due: &mut Option<Box<Held<V>>>,
-) -> bool {
-    let status = &item.status;
+fn examine(core: &Core, family: &Family, item: &dyn AnyItem, due: &mut Option<Box<Held>>) -> bool {
+    let status = item.status();
     let generation = core.fences.generation();
     // Trust first: a reconnection breaks the stamp before it renews trust.
     let trusted = core.trusted_until(status.confirmed, status.stamp.address());
@@ -126,21 +124,39 @@ fn count_hit(core: &Core, family: &Arc<Family>, status: &Status) {
     });
 }
 
-impl<V: Value> Miss<V> {
-    #[inline(never)]
+impl<V> Miss<V> {
     pub(crate) fn new(
         cache: &Cache,
-        instance: &Arc<Instance<V>>,
+        instance: &Arc<Instance>,
         key: &Key,
         mode: Mode,
-        due: Option<Box<Held<V>>>,
+        due: Option<Box<Held>>,
     ) -> Self {
+        Self(Context::new(cache, instance, key, mode, due), PhantomData)
+    }
+
+    /// Adds what a hit does not need to know.
+    pub fn call(mut self, rules: Rules<V>, tags: Vec<String>, label: Option<String>) -> Call<V> {
+        self.0.complete(rules.policy, tags, label);
+        Call(self.0, PhantomData)
+    }
+}
+
+impl Context {
+    #[inline(never)]
+    fn new(
+        cache: &Cache,
+        instance: &Arc<Instance>,
+        key: &Key,
+        mode: Mode,
+        due: Option<Box<Held>>,
+    ) -> Box<Self> {
         let core = &*cache.0;
         let (address, variant) = key.parts().unwrap_or_default();
-        Self(Box::new(Context {
+        Box::new(Self {
             cache: cache.clone(),
             instance: instance.clone(),
-            rules: Rules::new(Default::default()),
+            policy: Policy::default(),
             mode: if core.settings.disabled {
                 Mode::Bypass
             } else {
@@ -156,25 +172,22 @@ impl<V: Value> Miss<V> {
             entered: Entered::current(),
             arrived: core.now(),
             in_refresh_task: false,
-        }))
+        })
     }
 
-    /// Adds what a hit does not need to know.
-    pub fn call(self, rules: Rules<V>, tags: Vec<String>, label: Option<String>) -> Call<V> {
-        let mut call = self.0;
-        call.rules = rules;
-        call.label = label.map(|label| label[..label.floor_char_boundary(MAX_LABEL)].into());
-        match tag_scopes(call.core(), &tags) {
+    fn complete(&mut self, policy: Policy, tags: Vec<String>, label: Option<String>) {
+        self.policy = policy;
+        self.label = label.map(|label| label[..label.floor_char_boundary(MAX_LABEL)].into());
+        match tag_scopes(self.core(), &tags) {
             Ok(tags) => {
                 // With its tags in its variant, an entry in Redis has exactly its reader's tags.
-                call.variant = tags
+                self.variant = tags
                     .iter()
-                    .fold(call.variant, |variant, tag| refine(variant, &tag.0));
-                call.scopes.extend(tags);
+                    .fold(self.variant, |variant, tag| refine(variant, &tag.0));
+                self.scopes.extend(tags);
             }
-            Err(refusal) => call.refusal = Some(refusal),
+            Err(refusal) => self.refusal = Some(refusal),
         }
-        Call(call)
     }
 }
 

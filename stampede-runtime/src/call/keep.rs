@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Context, Value};
+use super::Context;
 use crate::clock::Time;
 use crate::digest::Token;
+use crate::erased::AnyValue;
 use crate::fence::Stamp;
 use crate::identity::Tier;
 use crate::life::Life;
-use crate::memory::{Held, Item, Rank, Status};
+use crate::memory::{Held, Rank, Status};
 use crate::refusal::Refusal;
 use crate::remote::Settlement;
 
@@ -22,12 +23,12 @@ pub(super) enum Fate {
     Discard,
 }
 
-impl<V: Value> Context<V> {
-    pub(super) fn fate(&self, value: &V, loaded: Time, delta: Duration) -> Fate {
-        if !self.rules.admits(value) {
+impl Context {
+    pub(super) fn fate(&self, value: &AnyValue, loaded: Time, delta: Duration) -> Fate {
+        if !self.policy.admits(value) {
             return Fate::Skip;
         }
-        let life = self.rules.life(value, loaded, delta, fastrand::f64());
+        let life = self.policy.life(value, loaded, delta, fastrand::f64());
         match self.weigh(value) {
             Ok(weight) if life.kept > loaded => Fate::Keep(life, weight),
             Ok(_) => Fate::Discard,
@@ -41,8 +42,8 @@ impl<V: Value> Context<V> {
     }
 
     /// What to tell Redis about a value with this fate.
-    pub(super) fn settlement(&self, value: &V, fate: &Fate) -> Settlement {
-        match (fate, self.instance.codec) {
+    pub(super) fn settlement(&self, value: &AnyValue, fate: &Fate) -> Settlement {
+        match (fate, &self.instance.codec) {
             (&Fate::Keep(life, _), Some(codec)) => match codec.encode(value) {
                 Ok(payload) => Settlement::Store { payload, life },
                 Err(refusal) => {
@@ -60,7 +61,7 @@ impl<V: Value> Context<V> {
     /// Carries out a value's fate in memory.
     pub(super) fn keep(
         &self,
-        value: &V,
+        value: &AnyValue,
         fate: &Fate,
         id: Option<Token>,
         confirmed: Time,
@@ -70,7 +71,7 @@ impl<V: Value> Context<V> {
         match *fate {
             _ if !self.keeps_copies() => {}
             Fate::Keep(life, weight) => self.copy(
-                Held {
+                &Held {
                     value: value.clone(),
                     life,
                     id,
@@ -84,14 +85,14 @@ impl<V: Value> Context<V> {
             Fate::Discard => self
                 .core()
                 .memory
-                .remove(&self.instance.shelf, &self.key, rank),
+                .remove(&*self.instance.shelf, &self.key, rank),
         }
     }
 
     pub(super) fn with_copy(&self, note: impl FnOnce(&Status)) {
         self.instance
             .shelf
-            .read(self.key.borrowed(), |item| note(&item.status));
+            .look(&self.key, |item| note(item.status()));
     }
 
     pub(super) fn keeps_copies(&self) -> bool {
@@ -99,9 +100,9 @@ impl<V: Value> Context<V> {
     }
 
     /// The copy in memory, if it may still be served in some case.
-    pub(super) fn recall(&self) -> Option<Held<V>> {
-        let held = self.instance.shelf.read(self.key.borrowed(), |item| {
-            let status = &item.status;
+    pub(super) fn recall(&self) -> Option<Held> {
+        let held = self.instance.shelf.look(&self.key, |item| {
+            let status = item.status();
             Some(item.to_held(self.life_if_kept(status.life, status.confirmed, &status.stamp)?))
         });
         held.flatten()
@@ -121,23 +122,20 @@ impl<V: Value> Context<V> {
     }
 
     /// Puts a copy in memory, unless its stamp or its rank forbids.
-    pub(super) fn copy(&self, held: Held<V>, weight: usize, stamp: &Stamp, rank: Rank) {
-        let item = Item::new(held, stamp.clone(), rank, weight, self.label.clone());
-        if !self
-            .core()
-            .memory
-            .put(&self.instance.shelf, &self.key, item)
-        {
+    pub(super) fn copy(&self, held: &Held, weight: usize, stamp: &Stamp, rank: Rank) {
+        let status = Status::new(held, stamp.clone(), rank, weight, self.label.clone());
+        let shelf = self.instance.shelf.clone();
+        if !shelf.put_copy(&self.core().memory, &self.key, &held.value, status) {
             self.instance
                 .family
                 .warn(Refusal::OverMemoryLimit, "the value is not kept in memory");
         }
     }
 
-    pub(super) fn weigh(&self, value: &V) -> Result<usize, Refusal> {
+    pub(super) fn weigh(&self, value: &AnyValue) -> Result<usize, Refusal> {
         /// What a value counts, beside its own size, when nothing can look inside it.
         const OPAQUE: usize = 256;
-        match (&self.rules.weight, &self.instance.codec) {
+        match (&self.policy.weight, &self.instance.codec) {
             (Some(weight), _) => Ok(weight(value)),
             (None, Some(codec)) => codec.weigh(value),
             (None, None) => Ok(OPAQUE),

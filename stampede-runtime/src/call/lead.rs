@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::load::{Load, Stake};
 use super::shared::Answer;
-use super::{Context, Mode, Value};
+use super::{Context, Mode};
 use crate::flight::Turn;
 use crate::gate::{Gate, Permit};
 use crate::instance::Outcome;
@@ -17,17 +17,17 @@ use crate::stats::{Count, Served};
 /// How long to leave a refresh to the process that holds its lock, before looking again.
 const BUSY_PAUSE: Range<Duration> = Duration::from_millis(20)..Duration::from_secs(1);
 
-pub(super) enum Led<V> {
+pub(super) enum Led {
     /// No load was needed. The waiters have the value too.
-    Value(Held<V>, Served),
-    Load(Load<V>),
+    Value(Held, Served),
+    Load(Load),
     /// The turn was given up, because the work is being done or has been done elsewhere.
     Declined,
 }
 
-impl<V: Value> Context<V> {
+impl Context {
     /// Leads for a caller who has no value.
-    pub(super) async fn lead(&self, turn: Turn<Outcome<V>>) -> Led<V> {
+    pub(super) async fn lead(&self, turn: Turn<Outcome>) -> Led {
         let mut permit = None;
         loop {
             let (want, old) = match self.mode {
@@ -60,7 +60,7 @@ impl<V: Value> Context<V> {
             }
             // A lock held in the queue would keep processes with free permits from loading.
             drop(lock);
-            permit = self.queue_at_gate(&turn).await;
+            permit = Box::pin(self.queue_at_gate(&turn)).await;
             if permit.is_none() {
                 return Led::Declined;
             }
@@ -68,7 +68,7 @@ impl<V: Value> Context<V> {
     }
 
     /// Leads the refresh of `old`. This never waits: not for the gate, and not for a lock.
-    pub(super) async fn lead_refresh(&self, turn: Turn<Outcome<V>>, old: &Held<V>) -> Led<V> {
+    pub(super) async fn lead_refresh(&self, turn: Turn<Outcome>, old: &Held) -> Led {
         if let Some(held) = self
             .recall()
             .filter(|held| held.life.fresh > old.life.fresh && self.now() < held.life.stale)
@@ -109,7 +109,7 @@ impl<V: Value> Context<V> {
     }
 
     pub(super) fn gate(&self) -> Option<&Gate> {
-        let limit = self.rules.max_concurrency?;
+        let limit = self.policy.max_concurrency?;
         Some(self.instance.family.gate.get_or_init(|| Gate::new(limit)))
     }
 
@@ -128,7 +128,7 @@ impl<V: Value> Context<V> {
     }
 
     /// `None` if the flight finishes first.
-    async fn queue_at_gate(&self, turn: &Turn<Outcome<V>>) -> Option<Permit> {
+    async fn queue_at_gate(&self, turn: &Turn<Outcome>) -> Option<Permit> {
         let settings = &self.core().settings;
         let mut permit = pin!(self.enter_gate());
         loop {
@@ -143,16 +143,16 @@ impl<V: Value> Context<V> {
         }
     }
 
-    fn copy_and_hand_out(&self, turn: Turn<Outcome<V>>, held: Held<V>, tier: Count) -> Led<V> {
+    fn copy_and_hand_out(&self, turn: Turn<Outcome>, held: Held, tier: Count) -> Led {
         if self.keeps_copies()
             && let Ok(weight) = self.weigh(&held.value)
         {
-            self.copy(held.clone(), weight, turn.seat().stamp(), turn.rank());
+            self.copy(&held, weight, turn.seat().stamp(), turn.rank());
         }
         self.hand_out(turn, held, tier)
     }
 
-    fn hand_out(&self, turn: Turn<Outcome<V>>, held: Held<V>, tier: Count) -> Led<V> {
+    fn hand_out(&self, turn: Turn<Outcome>, held: Held, tier: Count) -> Led {
         let now = self.now();
         let served = Served::from(tier, &held.life, now);
         // It is past its stale window only if it stands in for a failing origin.

@@ -1,13 +1,13 @@
 //! Running a body, and what becomes of its result.
 
-use std::pin::Pin;
 use std::time::Duration;
 
 use tracing::{Instrument, Span};
 
 use super::keep::Fate;
-use super::{Context, Mode, Stage, Value};
+use super::{Context, Mode, Stage};
 use crate::clock::Time;
+use crate::erased::AnyValue;
 use crate::failure::{Failure, Timeout};
 use crate::fence::Change;
 use crate::flight::Turn;
@@ -19,24 +19,24 @@ use crate::stats::{Count, Served};
 use crate::{Error, ErrorKind, Errors};
 
 /// The right to run a body. Dropping it frees the permit, the lock and the turn.
-pub(super) struct Load<V> {
+pub(super) struct Load {
     permit: Permit,
     /// `None` for a call that is not cached.
-    pub stake: Option<Box<Stake<V>>>,
+    pub stake: Option<Box<Stake>>,
 }
 
 /// What rides on a load.
-pub(super) struct Stake<V> {
+pub(super) struct Stake {
     // Before the turn, so that it is released before the next leader asks for it.
     pub lock: Option<Lock>,
-    pub turn: Turn<Outcome<V>>,
+    pub turn: Turn<Outcome>,
     /// The value to serve if the load fails.
-    pub old: Option<Held<V>>,
+    pub old: Option<Held>,
     pub refresh: bool,
 }
 
-impl<V> Load<V> {
-    pub fn new(permit: Permit, stake: Stake<V>) -> Self {
+impl Load {
+    pub fn new(permit: Permit, stake: Stake) -> Self {
         Self {
             permit,
             stake: Some(Box::new(stake)),
@@ -55,17 +55,14 @@ impl<V> Load<V> {
     }
 }
 
-impl<V: Value> Context<V> {
-    pub(super) async fn load<E, F>(
+impl Context {
+    pub(super) async fn load<E>(
         &self,
-        load: Load<V>,
+        load: Load,
         errors: Errors<E>,
-        body: Pin<Box<F>>,
+        body: impl Future<Output = Result<AnyValue, E>>,
         span: Span,
-    ) -> Result<V, E>
-    where
-        F: Future<Output = Result<V, E>> + ?Sized,
-    {
+    ) -> Result<AnyValue, E> {
         let began = self.begin(&load);
         let Load { permit, stake } = load;
         let watch = PanicWatch {
@@ -79,7 +76,11 @@ impl<V: Value> Context<V> {
             .await
         {
             Ok(value) => value,
-            Err(error) => return self.fail(stake, began, || errors.pack(&error)).ok_or(error),
+            Err(error) => {
+                return self
+                    .fail(stake, began, &|| errors.pack(&error))
+                    .ok_or(error);
+            }
         };
         drop((watch, permit));
         self.conclude(stake, began, &value).await;
@@ -88,9 +89,9 @@ impl<V: Value> Context<V> {
 
     fn conclude<'a>(
         &'a self,
-        stake: Option<Box<Stake<V>>>,
+        stake: Option<Box<Stake>>,
         began: Time,
-        value: &'a V,
+        value: &'a AnyValue,
     ) -> Stage<'a, ()> {
         Box::pin(self.succeed(stake, began, value))
     }
@@ -98,8 +99,8 @@ impl<V: Value> Context<V> {
     async fn within<E>(
         &self,
         timeout: Option<&Timeout<E>>,
-        body: impl Future<Output = Result<V, E>>,
-    ) -> Result<V, E> {
+        body: impl Future<Output = Result<AnyValue, E>>,
+    ) -> Result<AnyValue, E> {
         let Some(&Timeout { limit, error }) = timeout else {
             return body.await;
         };
@@ -113,7 +114,7 @@ impl<V: Value> Context<V> {
         }
     }
 
-    fn begin(&self, load: &Load<V>) -> Time {
+    fn begin(&self, load: &Load) -> Time {
         let (now, tally) = (self.now(), &self.instance.family.tally);
         tally.add(Count::Load);
         if load.is_refresh() {
@@ -125,7 +126,7 @@ impl<V: Value> Context<V> {
         now
     }
 
-    async fn succeed(&self, stake: Option<Box<Stake<V>>>, began: Time, value: &V) {
+    async fn succeed(&self, stake: Option<Box<Stake>>, began: Time, value: &AnyValue) {
         let loaded = self.now();
         // XFetch would never refresh a value whose load took no time.
         let delta = loaded.since(began).max(Duration::from_micros(1));
@@ -189,10 +190,10 @@ impl<V: Value> Context<V> {
     /// Returns the old value if that is to be served in place of the error.
     fn fail(
         &self,
-        stake: Option<Box<Stake<V>>>,
+        stake: Option<Box<Stake>>,
         began: Time,
-        pack: impl FnOnce() -> Option<Failure>,
-    ) -> Option<V> {
+        pack: &dyn Fn() -> Option<Failure>,
+    ) -> Option<AnyValue> {
         let now = self.now();
         self.instance.family.tally.note_load(now.since(began));
         self.note_failure(stake.is_some());
@@ -231,12 +232,12 @@ impl<V: Value> Context<V> {
 }
 
 /// Makes a body that panics count as a failure, so that its refreshes back off too.
-struct PanicWatch<'a, V: Value> {
-    call: &'a Context<V>,
+struct PanicWatch<'a> {
+    call: &'a Context,
     cached: bool,
 }
 
-impl<V: Value> Drop for PanicWatch<'_, V> {
+impl Drop for PanicWatch<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.call.note_failure(self.cached);

@@ -15,6 +15,7 @@ mod load;
 mod observe;
 mod shared;
 
+use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -27,31 +28,28 @@ pub use self::hit::{Miss, Mode, lookup};
 use crate::cache::Core;
 use crate::clock::Time;
 use crate::digest::Digest;
+use crate::erased::{AnyValue, Value};
 use crate::fence::{Change, Stamp};
 use crate::gate::Entered;
 use crate::instance::Instance;
 use crate::memory::{Held, WholeKey};
+use crate::policy::Policy;
 use crate::refusal::Refusal;
 use crate::remote::Order;
 use crate::stats::Served;
-use crate::{Cache, Errors, Rules};
-
-/// What the engine needs of a value.
-pub trait Value: Clone + Send + Sync + 'static {}
-
-impl<V: Clone + Send + Sync + 'static> Value for V {}
+use crate::{Cache, Errors};
 
 /// A stage that is boxed, so that its state is not on the stack while a body runs, and recurses.
 type Stage<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// A call that memory could not simply answer.
-pub struct Call<V>(Box<Context<V>>);
+pub struct Call<V>(Box<Context>, PhantomData<fn() -> V>);
 
 /// All that the stages of a call need to know about it.
-struct Context<V> {
+struct Context {
     cache: Cache,
-    instance: Arc<Instance<V>>,
-    rules: Rules<V>,
+    instance: Arc<Instance>,
+    policy: Policy,
     mode: Mode,
     /// Why the call is not cached, if it is past a limit. Its key then means nothing.
     refusal: Option<Refusal>,
@@ -62,7 +60,7 @@ struct Context<V> {
     scopes: SmallVec<[Digest; 3]>,
     label: Option<Arc<str>>,
     /// A value from memory that this call is to serve and refresh.
-    due: Option<Box<Held<V>>>,
+    due: Option<Box<Held>>,
     entered: Entered,
     arrived: Time,
     /// The caller has its answer, and only the refresh is left.
@@ -82,7 +80,7 @@ impl<V: Value> Call<V> {
         let call = &*self.0;
         let load = loop {
             match call.find_or_refresh(due.as_deref()).await {
-                Found::Value(value) => return Ok(value),
+                Found::Value(value) => return Ok(value.take()),
                 Found::Failure(failure) => {
                     if let Some(error) = errors.unpack(&failure) {
                         return Err(error);
@@ -94,37 +92,28 @@ impl<V: Value> Call<V> {
         };
         call.count(Served::LOADED);
         let span = call.span(load.is_refresh(), false);
-        call.load(load, errors, body, span).await
+        call.load(load, errors, erase(body), span)
+            .await
+            .map(AnyValue::take)
     }
 
     /// Answers the call. If it falls to this caller to load, `body` runs in a task of its own,
     /// which outlives the caller, and the caller waits for it only if it has no value to return.
-    pub async fn run_in_background<E: Send + 'static>(
-        mut self,
-        errors: Errors<E>,
-        body: Pin<Box<dyn Future<Output = Result<V, E>> + Send>>,
-    ) -> Result<V, E> {
-        let due = self.0.due.take();
-        loop {
-            match self.0.find(due.as_deref()).await {
-                Found::Value(value) => return Ok(value),
-                Found::Failure(failure) => {
-                    if let Some(error) = errors.unpack(&failure) {
-                        return Err(error);
-                    }
-                }
-                Found::Load(load) => return self.0.load_in_task(load, errors, body).await,
-                Found::Due(old, turn) => {
-                    let value = self.0.serve_due(Held::clone(&old));
-                    self.0.refresh_in_task(turn, *old, errors, body);
-                    return Ok(value);
-                }
-            }
-        }
+    pub async fn run_in_background<E, F>(self, errors: Errors<E>, body: Pin<Box<F>>) -> Result<V, E>
+    where
+        E: Send + 'static,
+        F: Future<Output = Result<V, E>> + Send + 'static,
+    {
+        let answer = self.0.answer_in_background(errors, Box::pin(erase(body)));
+        answer.await.map(AnyValue::take)
     }
 }
 
-impl<V> Context<V> {
+async fn erase<V: Value, E>(body: impl Future<Output = Result<V, E>>) -> Result<AnyValue, E> {
+    body.await.map(AnyValue::new)
+}
+
+impl Context {
     fn core(&self) -> &Core {
         &self.cache.0
     }

@@ -4,19 +4,20 @@ use std::time::Duration;
 
 use tracing::Span;
 
-use super::{Context, Value};
+use super::Context;
+use crate::erased::AnyValue;
 use crate::memory::Held;
 use crate::stats::{Count, Sample, Served};
 
-impl<V: Value> Context<V> {
+impl Context {
     /// Counts the call, and passes its value through.
-    pub(super) fn serve(&self, value: V, served: Served) -> V {
+    pub(super) fn serve(&self, value: AnyValue, served: Served) -> AnyValue {
         self.count(served);
         value
     }
 
     /// Serves the value that was due for a refresh.
-    pub(super) fn serve_due(&self, old: Held<V>) -> V {
+    pub(super) fn serve_due(&self, old: Held) -> AnyValue {
         let tier = if old.confirmed <= self.arrived {
             Count::MemoryHit
         } else {

@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::Instrument;
 
-use super::{Context, Value};
+use super::Context;
 use crate::clock::Time;
 use crate::digest::Token;
+use crate::erased::AnyCodec;
 use crate::flight::Turn;
 use crate::gate::Permit;
 use crate::identity::Tier;
@@ -14,7 +15,7 @@ use crate::instance::Outcome;
 use crate::memory::Held;
 use crate::remote::{Ask, Claim, Lock, Place, Remote, Stored, Want};
 use crate::stats::Count;
-use crate::value::{Codec, Unreadable};
+use crate::value::Unreadable;
 
 /// How many loads of other processes may end with nothing for us before we load beside them.
 /// Without this, processes would try a failing origin one at a time, however many they are.
@@ -23,21 +24,21 @@ const FRUITLESS_LOADS: u64 = 2;
 /// Builds whose types differ in a way that their shapes do not show each take a slot of their own.
 const SLOTS: u8 = 4;
 
-pub(super) enum Answer<V> {
+pub(super) enum Answer {
     /// A value, and whether it was there or was waited for.
-    Value(Held<V>, Count),
+    Value(Held, Count),
     /// Load, with the lock unless Redis is out of reach, and with a value to fall back on if any.
-    Load(Option<Lock>, Option<Held<V>>),
+    Load(Option<Lock>, Option<Held>),
     Busy,
 }
 
-impl<V: Value> Context<V> {
+impl Context {
     /// Redis and the codec, if this function's values go there.
-    pub(super) fn sharing(&self) -> Option<(&Remote, Codec<V>)> {
+    pub(super) fn sharing(&self) -> Option<(&Remote, &dyn AnyCodec)> {
         let instance = &self.instance;
         let remote = self.core().remote.as_ref()?;
         let shares = instance.tier != Tier::Memory && !instance.family.is_contested();
-        Some((remote, instance.codec.filter(|_| shares)?))
+        Some((remote, instance.codec.as_deref().filter(|_| shares)?))
     }
 
     pub(super) fn place(&self) -> Place {
@@ -53,24 +54,24 @@ impl<V: Value> Context<V> {
     /// `old` is a value that will not do. `permit` is given up if there is waiting to be done.
     pub(super) async fn ask_redis(
         &self,
-        turn: &Turn<Outcome<V>>,
+        turn: &Turn<Outcome>,
         want: Want,
-        old: Option<&Held<V>>,
+        old: Option<&Held>,
         permit: &mut Option<Permit>,
-    ) -> Answer<V> {
+    ) -> Answer {
         let Some((remote, codec)) = self.sharing() else {
             return Answer::Load(None, None);
         };
         // A plain read is cheaper than the script for a hit, and a wasted round trip for a miss.
         let found_last = &self.instance.found_last;
+        // Both are boxed, so that calls that never get here do not carry their state.
         if want == Want::Wait
             && !self.keeps_copies()
             && found_last.load(Relaxed)
-            && let Some(held) = self.read(remote, codec).await
+            && let Some(held) = Box::pin(self.read(remote, codec)).await
         {
             return Answer::Value(held, Count::RedisHit);
         }
-        // Boxed, so that calls that never get here do not carry its state.
         let answer = Box::pin(self.claim(remote, codec, turn, want, old, permit)).await;
         if want == Want::Wait {
             found_last.store(matches!(answer, Answer::Value(..)), Relaxed);
@@ -79,7 +80,7 @@ impl<V: Value> Context<V> {
     }
 
     /// The value in Redis, if it is fresh or within its stale window.
-    pub(super) async fn read(&self, remote: &Remote, codec: Codec<V>) -> Option<Held<V>> {
+    pub(super) async fn read(&self, remote: &Remote, codec: &dyn AnyCodec) -> Option<Held> {
         for slot in 0..SLOTS {
             match self.decode(
                 codec,
@@ -101,12 +102,12 @@ impl<V: Value> Context<V> {
     async fn claim(
         &self,
         remote: &Remote,
-        codec: Codec<V>,
-        turn: &Turn<Outcome<V>>,
+        codec: &dyn AnyCodec,
+        turn: &Turn<Outcome>,
         want: Want,
-        old: Option<&Held<V>>,
+        old: Option<&Held>,
         permit: &mut Option<Permit>,
-    ) -> Answer<V> {
+    ) -> Answer {
         let patience = self.core().settings.patience;
         let mut place = self.place();
         let mut ask = Ask {
@@ -180,7 +181,7 @@ impl<V: Value> Context<V> {
         answer
     }
 
-    fn will_do(&self, held: &Held<V>, failing: bool, old: Option<&Held<V>>) -> bool {
+    fn will_do(&self, held: &Held, failing: bool, old: Option<&Held>) -> bool {
         let end = if failing {
             held.life.kept
         } else {
@@ -189,9 +190,9 @@ impl<V: Value> Context<V> {
         self.now() < end && old.is_none_or(|old| held.life.fresh > old.life.fresh)
     }
 
-    fn decode(&self, codec: Codec<V>, stored: &Stored) -> Result<Held<V>, Unreadable> {
+    fn decode(&self, codec: &dyn AnyCodec, stored: &Stored) -> Result<Held, Unreadable> {
         let value = codec.decode(&stored.payload)?;
-        let life = self.rules.adopt(&value, stored.life);
+        let life = self.policy.adopt(&value, stored.life);
         Ok(Held {
             value,
             life,

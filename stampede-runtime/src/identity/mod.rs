@@ -3,12 +3,14 @@
 
 mod path;
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{TypeId, type_name};
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use crate::digest::Digest;
+use crate::erased::{AnyCodec, Value};
+use crate::memory::{AnyShelf, Shelf};
 use crate::sync::locked;
 use crate::value::Codec;
 
@@ -25,13 +27,14 @@ pub enum Tier {
 }
 
 /// A function as its author described it.
-pub struct Definition<V> {
+pub struct Definition {
     place: &'static str,
     function: &'static str,
     name: Option<&'static str>,
     version: u64,
     tier: Tier,
-    codec: Option<Codec<V>>,
+    codec: Option<Arc<dyn AnyCodec>>,
+    new_shelf: fn() -> Arc<dyn AnyShelf>,
     generics: Vec<String>,
     /// Two types can have one name, so inside the process they are told apart by these.
     types: Vec<TypeId>,
@@ -45,13 +48,13 @@ pub struct Identity {
     pub(crate) place: &'static str,
     pub(crate) tier: Tier,
     pub(crate) variant: Digest,
-    /// An `Option<Codec<V>>`.
-    pub(crate) codec: Box<dyn Any + Send + Sync>,
+    pub(crate) codec: Option<Arc<dyn AnyCodec>>,
+    pub(crate) new_shelf: fn() -> Arc<dyn AnyShelf>,
 }
 
-impl<V: 'static> Definition<V> {
+impl Definition {
     /// `place` is the file, line and column; `function` the last part of the path.
-    pub fn new(place: &'static str, function: &'static str) -> Self {
+    pub fn new<V: Value>(place: &'static str, function: &'static str) -> Self {
         Self {
             place,
             function,
@@ -59,6 +62,7 @@ impl<V: 'static> Definition<V> {
             version: 0,
             tier: Tier::Both,
             codec: None,
+            new_shelf: || Arc::new(Shelf::<V>::new()),
             generics: Vec::new(),
             types: vec![TypeId::of::<V>()],
         }
@@ -83,9 +87,9 @@ impl<V: 'static> Definition<V> {
     }
 
     /// Without one, the values stay in memory.
-    pub fn codec(self, codec: Codec<V>) -> Self {
+    pub fn codec<V: Value>(self, codec: Codec<V>) -> Self {
         Self {
-            codec: Some(codec),
+            codec: Some(Arc::new(codec)),
             ..self
         }
     }
@@ -115,7 +119,11 @@ impl<V: 'static> Definition<V> {
 
     pub(crate) fn identify(self, name: String, index: usize) -> Identity {
         let version = self.version.to_le_bytes();
-        let shape = self.codec.map(|codec| codec.shape()).unwrap_or_default();
+        let shape = self
+            .codec
+            .as_ref()
+            .map(|codec| codec.shape())
+            .unwrap_or_default();
         let generics = self.generics.iter().map(String::as_bytes);
         let parts: Vec<_> = [&version[..], &shape].into_iter().chain(generics).collect();
         Identity {
@@ -124,7 +132,8 @@ impl<V: 'static> Definition<V> {
             place: self.place,
             tier: self.tier,
             variant: Digest::of(&parts),
-            codec: Box::new(self.codec),
+            codec: self.codec,
+            new_shelf: self.new_shelf,
         }
     }
 
@@ -176,10 +185,7 @@ impl Site {
 
     /// The type of `define` is the marker: its name carries the path, `Self` and the generics.
     #[inline]
-    pub fn identity<V: 'static, F: FnOnce() -> Definition<V>>(
-        &self,
-        define: F,
-    ) -> &'static Identity {
+    pub fn identity<F: FnOnce() -> Definition>(&self, define: F) -> &'static Identity {
         let marker = typeid::of::<F>();
         let mut site = self;
         while let Some((known, identity, next)) = site.0.get() {
@@ -192,12 +198,7 @@ impl Site {
     }
 
     #[cold]
-    fn append<V: 'static>(
-        &self,
-        marker: TypeId,
-        name: &str,
-        definition: Definition<V>,
-    ) -> &'static Identity {
+    fn append(&self, marker: TypeId, name: &str, definition: Definition) -> &'static Identity {
         let identity = definition.intern(name);
         let mut site = self;
         loop {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::clock::{self, AtomicTime, Time};
 use crate::digest::Token;
+use crate::erased::{AnyValue, Value};
 use crate::fence::Stamp;
 use crate::life::{self, Life};
 
@@ -21,8 +22,8 @@ const PAUSE_AFTER_SKIP: Duration = Duration::from_millis(250);
 
 /// A value with its times, from either tier.
 #[derive(Clone)]
-pub(crate) struct Held<V> {
-    pub value: V,
+pub(crate) struct Held {
+    pub value: AnyValue,
     pub life: Life,
     /// Its name in Redis, if it is there.
     pub id: Option<Token>,
@@ -61,15 +62,38 @@ pub(crate) struct Status {
     pub(super) place: u64,
 }
 
-impl<V> Item<V> {
+/// An item, whatever its type of value.
+pub(crate) trait AnyItem {
+    fn status(&self) -> &Status;
+
+    /// A copy of the value, with this life.
+    fn to_held(&self, life: Life) -> Held;
+}
+
+impl<V: Value> AnyItem for Item<V> {
+    fn status(&self) -> &Status {
+        &self.status
+    }
+
+    fn to_held(&self, life: Life) -> Held {
+        Held {
+            value: AnyValue::new(self.value.clone()),
+            life,
+            id: self.status.id,
+            confirmed: self.status.confirmed,
+        }
+    }
+}
+
+impl Status {
     pub fn new(
-        held: Held<V>,
+        held: &Held,
         stamp: Stamp,
         rank: Rank,
         weight: usize,
         label: Option<Arc<str>>,
     ) -> Self {
-        let status = Status {
+        Self {
             checked: AtomicU64::new(0),
             sure_until: AtomicU64::new(0),
             uses: AtomicU8::new(0),
@@ -84,27 +108,9 @@ impl<V> Item<V> {
             label,
             rank,
             place: 0,
-        };
-        Self {
-            value: held.value,
-            status,
         }
     }
 
-    pub fn to_held(&self, life: Life) -> Held<V>
-    where
-        V: Clone,
-    {
-        Held {
-            value: self.value.clone(),
-            life,
-            id: self.status.id,
-            confirmed: self.status.confirmed,
-        }
-    }
-}
-
-impl Status {
     /// Whether the last full check still holds, so that the item is fresh and valid.
     #[inline]
     pub fn is_sure(&self, generation: u64) -> bool {

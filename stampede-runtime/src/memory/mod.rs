@@ -11,10 +11,10 @@ mod shelf;
 use std::sync::{Arc, Mutex};
 
 use self::eviction::{Place, Queues};
-pub(crate) use self::item::{Held, Item, Rank, Status};
+use self::item::Item;
+pub(crate) use self::item::{AnyItem, Held, Rank, Status};
 pub(crate) use self::key::WholeKey;
-use self::shelf::AnyShelf;
-pub(crate) use self::shelf::Shelf;
+pub(crate) use self::shelf::{AnyShelf, Shelf};
 use crate::clock::Time;
 use crate::sync::locked;
 
@@ -48,49 +48,46 @@ impl Memory {
         (queues.bytes, queues.items)
     }
 
-    /// Keeps `item` unless a later load's is there. `false` if it could never fit.
-    pub fn put<V: Send + Sync + 'static>(
+    /// Has `insert` put an item of `size` bytes on the shelf, unless a later load's is there.
+    /// `false` if it could never fit.
+    fn put(
         &self,
-        shelf: &Arc<Shelf<V>>,
+        shelf: Arc<dyn AnyShelf>,
         key: &WholeKey,
-        mut item: Item<V>,
+        mut status: Status,
+        size: usize,
+        insert: &mut dyn FnMut(Status),
     ) -> bool {
         // The map and the queue each hold the key.
         let spilled = 2 * key.heap_size();
-        let overhead = size_of::<(WholeKey, Item<V>)>()
-            + BOOKKEEPING
-            + spilled
-            + FENCE * (1 + item.status.stamp.tags());
-        item.status.weight = item.status.weight.saturating_add(overhead);
-        let Status { weight, rank, .. } = item.status;
+        let overhead = size + BOOKKEEPING + spilled + FENCE * (1 + status.stamp.tags());
+        status.weight = status.weight.saturating_add(overhead);
+        let Status { weight, rank, .. } = status;
         if weight > self.limit {
-            self.remove(shelf, key, rank);
+            self.remove(&*shelf, key, rank);
             return false;
         }
 
         let mut queues = locked(self.queues.lock());
         // Checked under the lock, or an invalidated item could replace its own successor.
-        if !item.status.stamp.is_intact() {
+        if !status.stamp.is_intact() {
             return true;
         }
-        match shelf.read(key.borrowed(), |old| {
-            (old.status.outranks(rank), item.status.succeed(&old.status))
+        match shelf.look(key, |old| {
+            (old.status().outranks(rank), status.succeed(old.status()))
         }) {
             Some((true, _)) => return true,
             Some((false, replaced)) => queues.bytes -= replaced,
-            None => {
-                item.status.place =
-                    queues.admit(Place::new(shelf.clone(), key.clone(), &item.status));
-            }
+            None => status.place = queues.admit(Place::new(shelf, key.clone(), &status)),
         }
         queues.bytes += weight;
-        shelf.insert(key.clone(), item);
+        insert(status);
         queues.shrink_to(self.limit);
         true
     }
 
     /// Drops the key's item unless a load later than `rank` stored it.
-    pub fn remove<V: Send + Sync>(&self, shelf: &Shelf<V>, key: &WholeKey, rank: Rank) {
+    pub fn remove(&self, shelf: &dyn AnyShelf, key: &WholeKey, rank: Rank) {
         let mut queues = locked(self.queues.lock());
         let freed = shelf.remove_if(key, &mut |status| !status.outranks(rank));
         queues.note_removal(freed);

@@ -5,17 +5,18 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use super::shape::Shape;
+use crate::erased::AnyValue;
 
-type Test<V> = Option<fn(&V) -> bool>;
+type Test = Option<fn(&AnyValue) -> bool>;
 
 /// The probe for `Option`.
 pub struct ValueProbe<V>(AlwaysPresent<V>);
 
 pub struct AlwaysPresent<V>(PhantomData<fn() -> V>);
 
-impl<T> ValueProbe<Option<T>> {
-    pub fn absence(&self) -> Test<Option<T>> {
-        Some(Option::is_none)
+impl<T: 'static> ValueProbe<Option<T>> {
+    pub fn absence(&self) -> Test {
+        Some(|value| value.get::<Option<T>>().is_none())
     }
 }
 
@@ -28,7 +29,7 @@ impl<V> Deref for ValueProbe<V> {
 }
 
 impl<V> AlwaysPresent<V> {
-    pub fn absence(&self) -> Test<V> {
+    pub fn absence(&self) -> Test {
         None
     }
 }

@@ -43,7 +43,10 @@ impl<R, V, E> Shape<R, V, E> {
     {
     }
 
-    pub fn rules(self, ttl: Duration) -> Rules<V> {
+    pub fn rules(self, ttl: Duration) -> Rules<V>
+    where
+        V: 'static,
+    {
         let rules = Rules::new(ttl);
         // A `Result` behind a parameter that passed for known. Its `Err` cannot be told from its
         // `Ok`, so neither is stored, unless the user's own `cache_if` replaces this one.
@@ -75,8 +78,8 @@ impl<R: Outcome<V, E>, V, E> Shape<R, V, E> {
 }
 
 impl<R, V: Clone + Send + Sync + 'static, E> Shape<R, V, E> {
-    pub fn definition(self, place: &'static str, function: &'static str) -> Definition<V> {
-        Definition::new(place, function)
+    pub fn definition(self, place: &'static str, function: &'static str) -> Definition {
+        Definition::new::<V>(place, function)
     }
 
     pub fn entry(

@@ -1,0 +1,62 @@
+//! Values whose type the engine does not know.
+//!
+//! Only a hit in memory works on a function's own type. Everything slower handles an [`AnyValue`],
+//! so it is compiled once, in this crate, and not again for each cached function.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::refusal::Refusal;
+use crate::value::{Codec, Unreadable};
+
+/// What the engine needs of a value.
+pub trait Value: Clone + Send + Sync + 'static {}
+
+impl<V: Clone + Send + Sync + 'static> Value for V {}
+
+const ONE_TYPE: &str = "an instance has one type of value";
+
+/// A value of an instance's type. Cloning it does not clone the value.
+#[derive(Clone)]
+pub struct AnyValue(Arc<dyn Any + Send + Sync>);
+
+impl AnyValue {
+    pub(crate) fn new<V: Value>(value: V) -> Self {
+        Self(Arc::new(value))
+    }
+
+    pub(crate) fn get<V: 'static>(&self) -> &V {
+        self.0.downcast_ref().expect(ONE_TYPE)
+    }
+
+    /// Clones the value only if someone else still holds it.
+    pub(crate) fn take<V: Value>(self) -> V {
+        Arc::unwrap_or_clone(self.0.downcast().expect(ONE_TYPE))
+    }
+}
+
+/// A [`Codec`], whatever its type of value.
+pub(crate) trait AnyCodec: Send + Sync {
+    fn shape(&self) -> [u8; 16];
+    fn weigh(&self, value: &AnyValue) -> Result<usize, Refusal>;
+    fn encode(&self, value: &AnyValue) -> Result<Vec<u8>, Refusal>;
+    fn decode(&self, bytes: &[u8]) -> Result<AnyValue, Unreadable>;
+}
+
+impl<V: Value> AnyCodec for Codec<V> {
+    fn shape(&self) -> [u8; 16] {
+        self.shape()
+    }
+
+    fn weigh(&self, value: &AnyValue) -> Result<usize, Refusal> {
+        self.weigh(value.get())
+    }
+
+    fn encode(&self, value: &AnyValue) -> Result<Vec<u8>, Refusal> {
+        self.encode(value.get())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<AnyValue, Unreadable> {
+        self.decode(bytes).map(AnyValue::new)
+    }
+}
