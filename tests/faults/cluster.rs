@@ -6,7 +6,9 @@ use stampede::stats::RedisState;
 use stampede::{Cache, CacheBuilder, Rules, Tier};
 use test_support::{Cluster, Server, block_until, eventually};
 
-use crate::support::{Node, PATIENT, Traffic, blocking, until_sharing};
+use crate::support::{
+    Node, PATIENT, Traffic, blocking, documented_acl, documented_acl_after, until_sharing,
+};
 
 fn across(cluster: &Cluster) -> CacheBuilder {
     Cache::builder()
@@ -155,5 +157,25 @@ fn migrate(cluster: &Cluster, from: &Server, to: &Server, key: &str) {
     std::thread::sleep(Duration::from_millis(20));
     for node in [to, from, &cluster.nodes[2]] {
         node.command(&format!("CLUSTER SETSLOT {slot} NODE {to_id}"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_documented_acl_is_enough_on_a_cluster() {
+    let cluster = blocking(|| Cluster::start(false));
+    let more = documented_acl_after("On a cluster add");
+    for server in &cluster.nodes {
+        server.command(&format!("{} {more}", documented_acl()));
+    }
+    let urls = cluster.urls().into_iter();
+    let urls: Vec<_> = urls
+        .map(|url| url.replace("//", "//shop:password@"))
+        .collect();
+    let builder = || across(&cluster).redis_cluster(&urls).namespace("shop");
+    let (first, second) = (Node::ready(builder()).await, Node::ready(builder()).await);
+
+    until_sharing(&first, &second).await;
+    for server in &cluster.nodes {
+        assert_eq!(server.query::<Vec<redis::Value>>("ACL LOG"), []);
     }
 }

@@ -1,6 +1,7 @@
 //! Redis failing, and the topologies that it comes in. Every server here is a real one.
 
 mod cluster;
+mod lanes;
 mod lifecycle;
 mod outages;
 mod refusals;

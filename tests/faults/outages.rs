@@ -264,26 +264,3 @@ async fn a_steady_stream_of_invalidations_does_not_keep_a_cache_from_reconnectin
         () = node.until_connected() => assert_eq!(node.state(), RedisState::Connected),
     }
 }
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_read_does_not_depend_on_the_workers_of_its_runtime() {
-    let server = Server::start();
-    let node = Node::ready(on(server.url())).await;
-    eventually("this runtime has a connection of its own", async || {
-        node.uncopied(1).await;
-        server.query::<String>("CLIENT LIST").lines().count() == 4
-    })
-    .await;
-    tokio::time::sleep(Duration::from_millis(50)).await;
-
-    let (release, released) = std::sync::mpsc::channel::<()>();
-    let (block, blocked) = tokio::sync::oneshot::channel();
-    let hog = tokio::spawn(async move {
-        block.send(()).unwrap();
-        released.recv_timeout(Duration::from_secs(20))
-    });
-    blocked.await.unwrap();
-    node.uncopied(1).await;
-    release.send(()).unwrap();
-    assert_eq!((hog.await.unwrap(), node.loads()), (Ok(()), 1));
-}

@@ -5,15 +5,7 @@ use std::time::{Duration, Instant};
 use stampede::stats::RedisState;
 use test_support::{Server, eventually, free_port, logs};
 
-use crate::support::{Node, on, until_sharing};
-
-/// The rules that `docs/operating.md` gives.
-fn documented_acl() -> &'static str {
-    let page = include_str!("../../docs/operating.md");
-    page.lines()
-        .find(|line| line.starts_with("ACL SETUSER"))
-        .expect("the page has the ACL")
-}
+use crate::support::{Node, documented_acl, on, until_sharing};
 
 fn as_user(server: &Server, password: &str) -> stampede::CacheBuilder {
     on(format!(
@@ -100,9 +92,18 @@ async fn when_redis_fills_up_during_a_load_its_waiters_do_not_sit_out_the_lease(
 #[tokio::test]
 async fn a_cache_that_starts_on_a_full_and_empty_redis_works() {
     let server = Server::with("maxmemory 1");
-    let node = Node::ready(on(server.url())).await;
+    let node = Node::new(on(server.url()));
+    // Redis 8 refuses a subscription while it is full.
+    eventually("the cache has a session", async || {
+        node.get(0).await;
+        !matches!(node.state(), RedisState::Connecting | RedisState::Down(_))
+    })
+    .await;
     assert!(node.loads_for(1).await);
     assert!(!node.loads_for(1).await);
+
+    server.command("CONFIG SET maxmemory 0");
+    node.until_connected().await;
 }
 
 #[tokio::test]

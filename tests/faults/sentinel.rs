@@ -5,7 +5,9 @@ use std::time::Duration;
 use stampede::{Cache, CacheBuilder};
 use test_support::{Sentinels, eventually};
 
-use crate::support::{Node, Traffic, blocking, until_sharing};
+use crate::support::{
+    Node, Traffic, blocking, documented_acl, documented_acl_after, until_sharing,
+};
 
 fn under(sentinels: &Sentinels, master: &str) -> CacheBuilder {
     let builder = Cache::builder().redis_sentinel(sentinels.urls(), master);
@@ -80,4 +82,29 @@ async fn one_working_sentinel_is_enough_and_logins_and_names_are_checked() {
         .unwrap_err()
         .to_string();
     assert!(error.contains("such master with that name"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_documented_acl_is_enough_under_sentinels() {
+    let sentinels = blocking(Sentinels::start);
+    sentinels.primary.command(documented_acl());
+    let rules = documented_acl_after("On the sentinels");
+    for server in &sentinels.sentinels {
+        server.command(&format!("ACL SETUSER shop on >password {rules}"));
+    }
+    let urls = sentinels.urls().into_iter();
+    let urls: Vec<_> = urls
+        .map(|url| url.replace("//", "//shop:password@"))
+        .collect();
+    let builder = || {
+        under(&sentinels, Sentinels::MASTER)
+            .redis_sentinel(&urls, Sentinels::MASTER)
+            .namespace("shop")
+    };
+    let (first, second) = (Node::ready(builder()).await, Node::ready(builder()).await);
+
+    until_sharing(&first, &second).await;
+    for server in sentinels.sentinels.iter().chain([&sentinels.primary]) {
+        assert_eq!(server.query::<Vec<redis::Value>>("ACL LOG"), []);
+    }
 }

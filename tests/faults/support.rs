@@ -26,6 +26,21 @@ pub fn on(url: impl AsRef<str>) -> CacheBuilder {
         .redis_timeout(PATIENT)
 }
 
+/// The rules that `docs/operating.md` gives.
+pub fn documented_acl() -> &'static str {
+    let page = include_str!("../../docs/operating.md");
+    page.lines()
+        .find(|line| line.starts_with("ACL SETUSER"))
+        .expect("the page has the ACL")
+}
+
+/// The rules that the same page adds, in the code span that follows these words.
+pub fn documented_acl_after(words: &str) -> &'static str {
+    let page = include_str!("../../docs/operating.md");
+    let (_, rest) = page.split_once(words).expect("the page has the words");
+    rest.split('`').nth(1).expect("rules follow them")
+}
+
 impl Node {
     pub fn new(builder: CacheBuilder) -> Self {
         Self {

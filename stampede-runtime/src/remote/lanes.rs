@@ -46,7 +46,9 @@ struct Lane {
 struct Open {
     connection: MultiplexedConnection,
     reads: Reads,
-    failed: AtomicBool,
+    /// A read has gone out alone since the last answer. Its caller may have left before the limit,
+    /// so the next one queues, and the lane's task finds out whether the connection is dead.
+    unanswered: AtomicBool,
 }
 
 impl Lanes {
@@ -63,7 +65,7 @@ impl Lanes {
     pub async fn read(&self, place: &Place) -> Option<Option<Stored>> {
         let lane = self.current()?;
         let read = async {
-            if Arc::strong_count(&lane) > 2 {
+            if Arc::strong_count(&lane) > 2 || lane.unanswered.swap(true, Relaxed) {
                 return reader::ask(&lane.reads, place.clone()).await;
             }
             // There is nobody to share a pipeline with, and a hand-over could wake another thread.
@@ -72,8 +74,8 @@ impl Lanes {
             Box::pin(found).await.ok()?.pop()
         };
         let answer = within(self.limit, read).await.flatten();
-        if answer.is_none() {
-            lane.failed.store(true, Relaxed);
+        if answer.is_some() {
+            lane.unanswered.store(false, Relaxed);
         }
         answer
     }
@@ -115,9 +117,7 @@ impl Lanes {
 
 impl Lane {
     fn working(&self) -> Option<&Arc<Open>> {
-        self.open
-            .get()
-            .filter(|open| !open.failed.load(Relaxed) && !open.reads.is_closed())
+        self.open.get().filter(|open| !open.reads.is_closed())
     }
 }
 
@@ -133,7 +133,7 @@ async fn serve(
     let open = Open {
         connection: connection.clone(),
         reads,
-        failed: AtomicBool::new(false),
+        unanswered: AtomicBool::new(false),
     };
     slot.upgrade()?.set(Arc::new(open)).ok()?;
     let send = async |batch: Vec<_>| {

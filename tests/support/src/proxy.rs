@@ -20,6 +20,8 @@ pub struct Proxy {
 struct Conditions {
     most_delay: Duration,
     silent: bool,
+    /// The number of a connection that is silent even if the others are not.
+    lost: Option<usize>,
     refusing: bool,
     cuts: u64,
 }
@@ -68,6 +70,12 @@ impl Proxy {
             .send_modify(|conditions| conditions.silent = on);
     }
 
+    /// Silences one connection for good. They are numbered from 0, in the order that they came.
+    pub fn lose(&self, connection: usize) {
+        self.conditions
+            .send_modify(|conditions| conditions.lost = Some(connection));
+    }
+
     /// While on, new connections are closed at once.
     pub fn refuse(&self, on: bool) {
         self.conditions
@@ -95,7 +103,7 @@ async fn serve(
 ) {
     let listener = TcpListener::from_std(listener).expect("the socket is open");
     let mut dropped = conditions.clone();
-    loop {
+    for number in 0.. {
         let client = tokio::select! {
             Ok((client, _)) = listener.accept() => client,
             _ = dropped.wait_for(|_| false) => return,
@@ -103,6 +111,7 @@ async fn serve(
         if !conditions.borrow().refusing {
             tokio::spawn(relay(
                 client,
+                number,
                 target,
                 conditions.clone(),
                 requests.clone(),
@@ -114,6 +123,7 @@ async fn serve(
 
 async fn relay(
     mut client: TcpStream,
+    number: usize,
     target: u16,
     conditions: watch::Receiver<Conditions>,
     requests: Arc<AtomicU64>,
@@ -128,12 +138,13 @@ async fn relay(
     tokio::select! {
         biased;
         _ = async { cut.wait_for(|now| now.cuts != cuts).await.is_ok() } => Ok(()),
-        ended = pass(from_client, to_server, conditions.clone(), &requests, random.fork()) => ended,
-        ended = pass(from_server, to_client, conditions.clone(), &replies, random.fork()) => ended,
+        ended = pass(number, from_client, to_server, conditions.clone(), &requests, random.fork()) => ended,
+        ended = pass(number, from_server, to_client, conditions.clone(), &replies, random.fork()) => ended,
     }
 }
 
 async fn pass(
+    number: usize,
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     mut conditions: watch::Receiver<Conditions>,
@@ -151,7 +162,8 @@ async fn pass(
         if !most.is_zero() {
             tokio::time::sleep(most.mul_f64(random.f64())).await;
         }
-        if conditions.wait_for(|now| !now.silent).await.is_err() {
+        let open = |now: &Conditions| !now.silent && now.lost != Some(number);
+        if conditions.wait_for(open).await.is_err() {
             return Ok(());
         }
         to.write_all(&buffer[..length]).await?;
