@@ -1,8 +1,8 @@
 //! The runtime that owns every cache's own connections, timers and upkeep.
 //!
-//! It has one thread, started on first use. Because nothing that a cache needs lives on a caller's runtime, a
-//! cache outlives any of them, and a caller's busy runtime cannot delay a lock's renewal.
-//! It runs a user's body only for a background load that is called outside any tokio runtime.
+//! It has one thread, started on first use. Because nothing that a cache needs lives on a caller's
+//! runtime, a cache outlives any of them, and a caller's busy runtime cannot delay a lock's
+//! renewal. It runs a user's body only for a background load called outside any tokio runtime.
 
 use std::sync::LazyLock;
 use std::thread;

@@ -1,7 +1,7 @@
 //! Values whose type the engine does not know.
 //!
-//! Only a hit in memory works on a function's own type. Everything slower handles an [`AnyValue`],
-//! so it is compiled once, in this crate, and not again for each cached function.
+//! A function's shelf and codec work on its own type. The stages of a call between them handle an
+//! [`AnyValue`], so they are not compiled again for each cached function.
 
 use std::any::Any;
 use std::sync::Arc;

@@ -19,7 +19,8 @@ pub enum ErrorKind {
     AlreadyInstalled,
     /// Redis is out of reach or refused a command.
     Redis,
-    /// A key, tag, name or value is past its limit or cannot be serialized.
+    /// A key, a tag, a name or the number of functions is past its limit, or a key cannot be
+    /// serialized.
     Limit,
     /// The body ran past its `timeout`.
     Timeout,

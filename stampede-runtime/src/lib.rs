@@ -88,11 +88,10 @@ pub use wiring::attribute::cached;
 /// What the attribute's output calls. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::call::{Call, Miss, Mode, lookup};
+    pub use crate::call::{Mode, lookup};
     pub use crate::default::current;
-    pub use crate::identity::{Definition, Identity, Site};
+    pub use crate::identity::Site;
     pub use crate::key::Key;
-    pub use crate::value::Codec;
     pub use crate::wiring::*;
-    pub use crate::{Cache, Errors, Rules, Strategy, Tier};
+    pub use crate::{Strategy, Tier};
 }

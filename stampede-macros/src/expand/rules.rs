@@ -86,7 +86,7 @@ fn strategy(cached: &Cached) -> Option<TokenStream> {
 /// ```text
 /// |v| v.starts_with(prefix)
 /// =>
-/// { let __owned0 = Owned::new(prefix); move |v| { let prefix = __owned0.get(); v.starts_with(prefix) } }
+/// { let __owned0 = owned(prefix); move |v| { let prefix = __owned0.get(); v.starts_with(prefix) } }
 /// ```
 fn value_function(cached: &Cached, function: &Expr) -> TokenStream {
     let mut closure = match function {

@@ -12,6 +12,7 @@ mod hit;
 mod keep;
 mod lead;
 mod load;
+mod miss;
 mod observe;
 mod shared;
 
@@ -23,7 +24,8 @@ use smallvec::SmallVec;
 
 use self::find::Found;
 pub(crate) use self::hit::lookup_in;
-pub use self::hit::{Miss, Mode, lookup};
+pub use self::hit::{Mode, lookup};
+pub(crate) use self::miss::Miss;
 
 use crate::cache::Core;
 use crate::clock::Time;

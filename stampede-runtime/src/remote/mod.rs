@@ -1,7 +1,7 @@
 //! Redis: shared entries, the lock, and invalidations between processes.
 //!
-//! Everything here but plain reads runs on the library's own runtime, so a caller that is cancelled or slow cannot
-//! leave a write half done, and no fault reaches a caller as anything but "unavailable".
+//! Everything here but plain reads runs on the library's own runtime, so a caller that is cancelled
+//! or slow cannot leave a write half done, and a fault reaches a caller only as "unavailable".
 
 mod backlog;
 mod claim;
@@ -25,6 +25,7 @@ mod settle;
 mod strays;
 mod supervisor;
 mod target;
+mod url;
 mod watch;
 
 use std::sync::Arc;

@@ -73,7 +73,8 @@ impl Digester {
     }
 
     fn room(&self) -> usize {
-        BLOCK - (self.pending.len() - self.item_start)
+        // An item is over its size if a `Serialize` left one of its maps half written.
+        BLOCK.saturating_sub(self.pending.len() - self.item_start)
     }
 
     /// Folds at fixed places, so that the digest does not depend on the size of each write.
@@ -141,5 +142,15 @@ mod tests {
         for size in [2, 9, BLOCK - 1, BLOCK, BLOCK + 1, bytes.len()] {
             assert_eq!(in_pieces_of(size), in_pieces_of(1), "{size}");
         }
+    }
+
+    #[test]
+    fn a_map_whose_last_item_is_never_ended_does_not_overrun_the_block() {
+        let mut digester = Digester::new();
+        digester.write(&[1; BLOCK]).unwrap();
+        let sum = digester.begin_unordered(Order::Unknown).unwrap();
+        digester.write(b"a key without a value").unwrap();
+        digester.end_unordered(sum).unwrap();
+        assert!(digester.pending.len() <= BLOCK);
     }
 }

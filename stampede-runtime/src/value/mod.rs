@@ -105,14 +105,6 @@ impl<V> Codec<V> {
     }
 }
 
-impl<V> Clone for Codec<V> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<V> Copy for Codec<V> {}
-
 /// A serde format for the body of an envelope.
 trait Format {
     /// The format's number in the envelope.
