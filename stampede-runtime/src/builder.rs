@@ -52,7 +52,7 @@ impl Default for CacheBuilder {
         };
         Self {
             settings,
-            target: Target::default(),
+            target: Default::default(),
         }
     }
 }

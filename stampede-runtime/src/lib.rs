@@ -38,7 +38,7 @@
 //! | `bincode` | `codec = "bincode"` |
 
 // Without Redis nothing is encoded or announced, and the code for that is not worth a `cfg` each.
-#![cfg_attr(not(feature = "redis"), allow(dead_code))]
+#![cfg_attr(not(feature = "redis"), allow(dead_code, clippy::drop_non_drop))]
 
 mod builder;
 mod cache;
