@@ -52,7 +52,8 @@ async fn run() -> Result<()> {
 }
 
 async fn compare(svg: Option<PathBuf>) -> Result<()> {
-    let redis_url = env::var("REDIS_URL").ok().filter(|url| !url.is_empty());
+    let redis_url = env::var("REDIS_URL").unwrap_or_default();
+    let redis_url = Some(redis_url.trim().to_owned()).filter(|url| !url.is_empty());
     let fleet = fleet::Fleet::start(redis_url).await?;
     let scenario = format!(
         "One key, {CALLS_PER_SECOND} calls a second, a load of {} s, a ttl of {} s, {}.",

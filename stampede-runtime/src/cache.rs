@@ -10,7 +10,7 @@ use crate::builder::Settings;
 use crate::clock::Time;
 use crate::digest::Digest;
 use crate::fence::{Change, Fences, Stamp};
-use crate::identity::Identity;
+use crate::identity::{Identity, is_short_for};
 use crate::instance::{Family, Instance};
 use crate::memory::Memory;
 use crate::refusal::{MAX_TAG, Refusal};
@@ -28,6 +28,7 @@ const UPKEEP_PERIOD: Duration = Duration::from_millis(500);
 ///
 /// It belongs to no runtime. Its tasks and connections end when the last clone is dropped.
 #[derive(Clone)]
+#[must_use = "functions use a cache only once it is installed, or named by `cache = ..`"]
 pub struct Cache(pub(crate) Arc<Core>);
 
 pub(crate) struct Core {
@@ -89,11 +90,22 @@ impl Cache {
     ///
     /// # Errors
     ///
-    /// As for [`Address::invalidate`](crate::Address::invalidate).
+    /// As for [`Address::invalidate`](crate::Address::invalidate), or if `name` is only the end of
+    /// the path of a function that this process has called.
     pub async fn clear_function(&self, name: impl AsRef<str>) -> Result<(), Error> {
-        self.0
-            .invalidate_scope(self.0.function_scope(name.as_ref()))
-            .await
+        let name = name.as_ref();
+        // Another program may have a function of just this name.
+        self.0.invalidate_scope(self.0.function_scope(name)).await?;
+        let known = self.0.registry.families();
+        match known.iter().find(|family| is_short_for(name, &family.name)) {
+            Some(meant) if !known.iter().any(|family| *family.name == *name) => {
+                Err(Error::config(format_args!(
+                    "no function here is named `{name}`: to clear `{}`, give that whole path",
+                    meant.name
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Invalidates the whole namespace, in every process.
@@ -107,7 +119,11 @@ impl Cache {
 
     /// Declares a function for use with closures, when its keys or rules are known only at run
     /// time. [`Function`](crate::Function) has an example.
-    pub fn function<V>(&self, name: impl Into<String>, rules: Rules<V>) -> FunctionBuilder<V> {
+    pub fn function<K: ?Sized, V>(
+        &self,
+        name: impl Into<String>,
+        rules: Rules<V>,
+    ) -> FunctionBuilder<K, V> {
         FunctionBuilder::new(self.clone(), name.into(), rules)
     }
 

@@ -3,6 +3,7 @@
 use std::any::TypeId;
 use std::fmt;
 use std::hash::Hash;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -15,7 +16,13 @@ use crate::key::Key;
 use crate::value::Codec;
 use crate::{Cache, Error, ErrorKind, Errors, Rules, Tier, ValueEntry};
 
-/// A cached function whose body is a closure that each call brings.
+/// Covariant, so that a key declared with `&'static str` in it takes any `&str`.
+type KeyType<K> = PhantomData<fn() -> Box<K>>;
+
+/// A cached function from `K` to `V`, whose body is a closure that each call brings.
+///
+/// `K` may be unsized, as `str` is. The same number in another type of integer is another key, so
+/// give every declaration of one name the same `K`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -24,7 +31,7 @@ use crate::{Cache, Error, ErrorKind, Errors, Rules, Tier, ValueEntry};
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let rules = Rules::new(Duration::from_secs(300)).jitter(0.1).negative_if(Option::is_none);
-/// let names = stampede::cache().function::<Option<String>>("name", rules).build()?;
+/// let names = stampede::cache().function::<(u32, u64), Option<String>>("name", rules).build()?;
 ///
 /// let load = || async { Ok::<_, std::io::Error>(Some("Ada".to_owned())) };
 /// let name = names.key(&(7, 42)).tag("team:7").get(load).await?;
@@ -34,35 +41,39 @@ use crate::{Cache, Error, ErrorKind, Errors, Rules, Tier, ValueEntry};
 /// # Ok(())
 /// # }
 /// ```
-pub struct Function<V> {
+pub struct Function<K: ?Sized, V> {
     cache: Cache,
     instance: Arc<Instance>,
     rules: Rules<V>,
+    key: KeyType<K>,
 }
 
 /// Declares a [`Function`]. Declarations with the same name, version, tier and type of value share
 /// their entries, whatever their rules, so it is fine to declare one for each call.
 #[derive(Debug)]
 #[must_use]
-pub struct FunctionBuilder<V> {
+pub struct FunctionBuilder<K: ?Sized, V> {
     cache: Cache,
     name: String,
     rules: Rules<V>,
     version: u64,
     tier: Tier,
+    key: KeyType<K>,
 }
 
 /// One call of a [`Function`], being put together.
 #[must_use]
 pub struct Request<'f, V> {
-    function: &'f Function<V>,
+    cache: &'f Cache,
+    instance: &'f Arc<Instance>,
+    rules: &'f Rules<V>,
     key: Key,
     tags: Vec<String>,
     label: Option<String>,
     mode: Mode,
 }
 
-impl<V> FunctionBuilder<V> {
+impl<K: ?Sized, V> FunctionBuilder<K, V> {
     pub(crate) fn new(cache: Cache, name: String, rules: Rules<V>) -> Self {
         Self {
             cache,
@@ -70,6 +81,7 @@ impl<V> FunctionBuilder<V> {
             rules,
             version: 0,
             tier: Tier::Both,
+            key: PhantomData,
         }
     }
 
@@ -84,14 +96,14 @@ impl<V> FunctionBuilder<V> {
     }
 }
 
-impl<V: Clone + Send + Sync + 'static> FunctionBuilder<V> {
+impl<K: ?Sized, V: Clone + Send + Sync + 'static> FunctionBuilder<K, V> {
     /// Finishes the declaration.
     ///
     /// # Errors
     ///
     /// If a rule is out of range, the name is empty or over 1,024 bytes, or the cache already has
     /// 10,000 declared functions.
-    pub fn build(self) -> Result<Function<V>, Error>
+    pub fn build(self) -> Result<Function<K, V>, Error>
     where
         V: Serialize + DeserializeOwned + PartialEq,
     {
@@ -103,17 +115,18 @@ impl<V: Clone + Send + Sync + 'static> FunctionBuilder<V> {
     /// # Errors
     ///
     /// As for [`build`](Self::build).
-    pub fn build_in_memory(self) -> Result<Function<V>, Error> {
+    pub fn build_in_memory(self) -> Result<Function<K, V>, Error> {
         self.tier(Tier::Memory).declare(|definition| definition)
     }
 
-    fn declare(self, complete: fn(Definition) -> Definition) -> Result<Function<V>, Error> {
+    fn declare(self, complete: fn(Definition) -> Definition) -> Result<Function<K, V>, Error> {
         let Self {
             cache,
             name,
             rules,
             version,
             tier,
+            key,
         } = self;
         rules.policy.validate()?;
         if !(1..=MAX_NAME).contains(&name.len()) {
@@ -134,18 +147,24 @@ impl<V: Clone + Send + Sync + 'static> FunctionBuilder<V> {
             cache,
             instance,
             rules,
+            key,
         })
     }
 }
 
-impl<V: Clone + Send + Sync + 'static> Function<V> {
+impl<K: ?Sized, V: Clone + Send + Sync + 'static> Function<K, V> {
     /// Begins a call for this key. Use a tuple for several arguments.
-    pub fn key<K: Serialize + Hash + ?Sized>(&self, arguments: &K) -> Request<'_, V> {
+    pub fn key(&self, arguments: &K) -> Request<'_, V>
+    where
+        K: Serialize + Hash,
+    {
         let mut key = Key::new();
         key.address(arguments);
         key.variant(arguments);
         Request {
-            function: self,
+            cache: &self.cache,
+            instance: &self.instance,
+            rules: &self.rules,
             key,
             tags: Vec::new(),
             label: None,
@@ -207,12 +226,13 @@ impl<V: Clone + Send + Sync + 'static> Request<'_, V> {
 
     /// The key's entry, to invalidate, read or write it without loading.
     pub fn entry(self) -> ValueEntry<V> {
-        let Function {
-            cache,
-            instance,
-            rules,
-        } = self.function;
-        ValueEntry::new(cache, instance, &self.key, rules.clone(), self.tags)
+        ValueEntry::new(
+            self.cache,
+            self.instance,
+            &self.key,
+            self.rules.clone(),
+            self.tags,
+        )
     }
 
     /// The cached value, or else the result of `load`, which this caller runs if it is the one to.
@@ -268,27 +288,23 @@ impl<V: Clone + Send + Sync + 'static> Request<'_, V> {
     }
 
     fn lookup(self) -> Result<V, Call<V>> {
-        let Function {
-            cache,
-            instance,
-            rules,
-        } = self.function;
-        lookup_in(cache, instance, &self.key, self.mode)
-            .map_err(|miss| miss.call(rules.clone(), self.tags, self.label))
+        lookup_in(self.cache, self.instance, &self.key, self.mode)
+            .map_err(|miss| miss.call(self.rules.clone(), self.tags, self.label))
     }
 }
 
-impl<V> Clone for Function<V> {
+impl<K: ?Sized, V> Clone for Function<K, V> {
     fn clone(&self) -> Self {
         Self {
             cache: self.cache.clone(),
             instance: self.instance.clone(),
             rules: self.rules.clone(),
+            key: PhantomData,
         }
     }
 }
 
-impl<V> fmt::Debug for Function<V> {
+impl<K: ?Sized, V> fmt::Debug for Function<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Function")
             .field("name", &self.instance.family.name)
@@ -300,7 +316,7 @@ impl<V> fmt::Debug for Function<V> {
 impl<V> fmt::Debug for Request<'_, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request")
-            .field("function", self.function)
+            .field("function", &self.instance.family.name)
             .finish_non_exhaustive()
     }
 }

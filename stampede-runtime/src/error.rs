@@ -13,7 +13,7 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A URL or a setting is not valid.
+    /// A URL, a setting or a name is not valid.
     Config,
     /// The process already has a default cache.
     AlreadyInstalled,

@@ -36,7 +36,7 @@ async fn names_and_arguments_with_braces_or_nothing_hit_and_spread_over_the_node
             .for_each(|node| node.command("CONFIG RESETSTAT"));
         let [writer, reader] = [&first, &second].map(|node| {
             node.cache
-                .function::<u32>(name, Rules::new(Duration::from_secs(60)))
+                .function::<_, u32>(name, Rules::new(Duration::from_secs(60)))
                 .tier(tier)
                 .build()
                 .unwrap()

@@ -140,7 +140,7 @@ async fn a_redis_that_evicts_our_keys_at_random_never_brings_an_invalidated_valu
     let rules = stampede::Rules::new(Duration::from_secs(3600));
     let rows = node
         .cache
-        .function::<(u32, String)>("row", rules)
+        .function::<_, (u32, String)>("row", rules)
         .tier(stampede::Tier::Redis)
         .build()
         .unwrap();

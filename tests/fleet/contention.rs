@@ -67,7 +67,7 @@ async fn an_invalidation_makes_one_of_the_waiting_caches_load_not_all() {
     holding.await.unwrap();
 
     let scripts = fleet.server.calls("evalsha");
-    let wait = |(row, value): (stampede::Function<u32>, u32)| async move {
+    let wait = |(row, value): (stampede::Function<_, u32>, u32)| async move {
         let load = async || {
             tokio::time::sleep(Duration::from_millis(500)).await;
             Ok::<_, Down>(value)

@@ -238,7 +238,7 @@ async fn an_entry_holds_a_bounded_number_of_builds_and_always_the_latest() {
     let fleet = Fleet::start();
     let node = fleet.node().await;
     for version in 0..50 {
-        let function = node.cache.function::<u32>("row", Rules::new(HOUR));
+        let function = node.cache.function::<_, u32>("row", Rules::new(HOUR));
         let function = function.version(version).tier(Tier::Redis).build().unwrap();
         let row = fleet.origin.write();
         function.key(&7).get(|| fleet.origin.read()).await.unwrap();

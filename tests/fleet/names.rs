@@ -61,7 +61,10 @@ async fn a_name_may_hold_any_text_and_names_that_look_alike_in_redis_stay_apart(
     let fleet = Fleet::start();
     let (a, b) = (fleet.node().await, fleet.node().await);
     let get = async |node: &Node, name: &str| {
-        let function = node.cache.function::<u32>(name, Rules::new(HOUR)).build();
+        let function = node
+            .cache
+            .function::<_, u32>(name, Rules::new(HOUR))
+            .build();
         function.unwrap().key(&7).get(|| node.origin.read()).await
     };
     let long = ["a", "b"].map(|end| "☃".repeat(300) + end);

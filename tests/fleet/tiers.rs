@@ -153,7 +153,7 @@ async fn a_set_under_tier_memory_that_is_a_caches_first_use_stays() {
         .unwrap();
     let rules = stampede::Rules::new(crate::support::HOUR);
     let rows = cache
-        .function::<u32>("row", rules)
+        .function::<_, u32>("row", rules)
         .build_in_memory()
         .unwrap();
     rows.key(&7).entry().set(1).await.unwrap();

@@ -12,7 +12,7 @@ use crate::ledger::{Ledger, Read, Scope, Site, SourceId};
 pub struct Client {
     pub site: Site,
     pub cache: Cache,
-    pub functions: Vec<Function<SourceId>>,
+    pub functions: Vec<Function<u8, SourceId>>,
     pub ledger: Arc<Ledger>,
     pub random: fastrand::Rng,
 }

@@ -102,7 +102,7 @@ impl Key {
 }
 
 /// In the order that [`Key::function`] counts them.
-pub fn declare(cache: &Cache, ledger: &Arc<Ledger>) -> Vec<Function<SourceId>> {
+pub fn declare(cache: &Cache, ledger: &Arc<Ledger>) -> Vec<Function<u8, SourceId>> {
     let declare = |function| {
         let (key, ledger) = (Key { function, id: 0 }, ledger.clone());
         let rules = Rules::new(key.ttl())

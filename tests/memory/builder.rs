@@ -115,6 +115,12 @@ fn an_unexpanded_variable_is_not_taken_for_a_host() {
     }
 }
 
+#[test]
+fn a_space_before_the_port_is_named() {
+    let builder = Cache::builder().namespace("shop");
+    assert_refused(builder.redis("redis://127.0.0.1: 1"), &["a space"]);
+}
+
 #[tokio::test]
 async fn each_usual_form_of_url_reaches_its_server_and_only_once_the_cache_is_used() {
     let patterns = [

@@ -7,15 +7,15 @@ use stampede::{Error, ErrorKind, Errors, Function, Rules, Strategy, testing};
 
 use crate::support::*;
 
-fn declare(name: &str, rules: Rules<u32>) -> Result<Function<u32>, Error> {
+fn declare<K: ?Sized>(name: &str, rules: Rules<u32>) -> Result<Function<K, u32>, Error> {
     stampede::cache().function(name, rules).build()
 }
 
-fn rows() -> Function<u32> {
+fn rows<K: ?Sized>() -> Function<K, u32> {
     declare("rows", Rules::new(TTL)).unwrap()
 }
 
-async fn get(function: &Function<u32>, key: &str, origin: &Origin) -> u32 {
+async fn get(function: &Function<str, u32>, key: &str, origin: &Origin) -> u32 {
     function.key(key).get(|| origin.try_read()).await.unwrap()
 }
 
@@ -58,7 +58,7 @@ async fn declarations_share_entries_unless_name_version_or_type_differ() {
         .unwrap();
     assert_eq!(get(&other_version, "a", origin).await, 3);
     let other_type = cache
-        .function::<u64>("rows", Rules::new(TTL))
+        .function::<_, u64>("rows", Rules::new(TTL))
         .build()
         .unwrap();
     assert_eq!(other_type.key("a").entry().peek().await, None);
@@ -202,7 +202,7 @@ async fn a_rule_out_of_range_is_an_error_that_names_it() {
         ("max_concurrency", rules().max_concurrency(0)),
     ];
     for (name, rules) in cases {
-        let error = declare("rows", rules).unwrap_err();
+        let error = declare::<str>("rows", rules).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Config);
         assert!(error.to_string().contains(name), "{error}");
     }
@@ -212,13 +212,13 @@ async fn a_rule_out_of_range_is_an_error_that_names_it() {
 async fn a_name_is_any_text_of_1_to_1024_bytes() {
     let (_cache, origin) = (testing::fresh(), &Origin::instant());
     for (name, load) in [" ", "{a}:\n🦀", &"n".repeat(1024)].into_iter().zip(1..) {
-        let function = declare(name, Rules::new(TTL)).unwrap();
+        let function = declare::<str>(name, Rules::new(TTL)).unwrap();
         assert_eq!(get(&function, "a", origin).await, load);
         assert_eq!(get(&function, "a", origin).await, load);
     }
     for name in ["", &"n".repeat(1025)] {
         assert_eq!(
-            declare(name, Rules::new(TTL)).unwrap_err().kind(),
+            declare::<str>(name, Rules::new(TTL)).unwrap_err().kind(),
             ErrorKind::Limit
         );
     }
@@ -228,10 +228,19 @@ async fn a_name_is_any_text_of_1_to_1024_bytes() {
 async fn a_cache_refuses_a_new_function_past_ten_thousand() {
     let _cache = testing::fresh();
     for number in 0..10_000 {
-        declare(&number.to_string(), Rules::new(TTL)).unwrap();
+        declare::<str>(&number.to_string(), Rules::new(TTL)).unwrap();
     }
-    let error = declare("one more", Rules::new(TTL)).unwrap_err();
+    let error = declare::<str>("one more", Rules::new(TTL)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Limit);
     assert!(error.to_string().contains("10000"), "{error}");
-    declare("0", Rules::new(TTL)).unwrap();
+    declare::<str>("0", Rules::new(TTL)).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_literal_takes_the_type_of_the_key_and_a_tuple_takes_any_borrow() {
+    let _cache = testing::fresh();
+    let rows: Function<(u64, &'static str), u32> = rows();
+    let name = String::from("a");
+    rows.key(&(42_u64, &name)).entry().set(1).await.unwrap();
+    assert_eq!(rows.key(&(42, "a")).entry().peek().await, Some(1));
 }

@@ -78,6 +78,17 @@ async fn clear_function_takes_a_name_or_a_path_and_spares_other_functions() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn clear_function_with_only_the_end_of_a_path_names_the_whole() {
+    let (cache, origin) = (testing::fresh(), &Origin::instant());
+    read_all(origin).await;
+    let error = cache.clear_function("roster").await.unwrap_err();
+    assert!(
+        error.to_string().contains("`memory::tags::roster`"),
+        "{error}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn clear_drops_every_key_and_caching_goes_on() {
     let (cache, origin) = (testing::fresh(), &Origin::instant());
     read_all(origin).await;

@@ -48,17 +48,19 @@ fn parse(text: &str) -> std::result::Result<Duration, String> {
     if text != "0" && !text.is_empty() && text.chars().all(is_number) {
         return Err(no_unit(text));
     }
-    // humantime would read it as months, which is seldom what was meant.
-    if text
-        .split(|c: char| !c.is_alphabetic())
-        .any(|unit| unit == "M")
+    let lower = text.to_lowercase();
+    let parsed = humantime::parse_duration(&lower);
+    // To humantime and systemd a capital M means months.
+    if parsed.is_ok()
+        && text
+            .split(|c: char| !c.is_alphabetic())
+            .any(|unit| unit == "M")
     {
-        let minutes = text.replace('M', "m");
         return Err(format!(
-            r#""{text}" could mean minutes or months; write "{minutes}" for minutes, or count in days, as in "30d""#
+            r#""{text}" could mean minutes or months; write "{lower}" for minutes, or count in days, as in "30d""#
         ));
     }
-    humantime::parse_duration(text).map_err(|_| {
+    parsed.map_err(|_| {
         format!(
             r#""{text}" is not a duration; write numbers with the units ms, s, m, h or d, as in "250ms" or "1h30m""#
         )
@@ -92,6 +94,7 @@ mod tests {
             ("5m", 300_000),
             ("5 min", 300_000),
             ("1h30m", 5_400_000),
+            ("1H 30 Min", 5_400_000),
             ("1d", 86_400_000),
             ("0s", 0),
         ] {
@@ -114,6 +117,12 @@ mod tests {
         ] {
             assert!(parse(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn minutes_are_suggested_only_where_they_would_be_accepted() {
+        assert!(parse("5M").unwrap_err().contains(r#"write "5m""#));
+        assert!(parse("PT5M").unwrap_err().contains("is not a duration"));
     }
 
     #[test]

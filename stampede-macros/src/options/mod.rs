@@ -67,7 +67,7 @@ const OPTIONS: &[(&str, &str, Setter)] = &[
     ("negative_ttl", r#" = "30s""#, |o, w| w.set(&mut o.negative_ttl, duration::any)),
     ("negative_if", " = |v| v.is_empty()", |o, w| w.set(&mut o.negative_if, values::function)),
     ("skip", "(db, self)", |o, w| w.fill(&mut o.skip, values::identifier)),
-    ("key", "(self.tenant)", |o, w| w.fill(&mut o.key, values::expression)),
+    ("key", "(self.tenant)", |o, w| w.fill(&mut o.key, values::key_part)),
     ("serde_only", "(filter, return)", |o, w| w.fill(&mut o.serde_only, values::expression)),
     ("name", r#" = "user""#, |o, w| w.set(&mut o.name, values::name)),
     ("version", " = 2", |o, w| w.set(&mut o.version, values::version)),
@@ -175,6 +175,8 @@ impl Options {
 fn unknown(name: &Ident) -> Error {
     let known = || OPTIONS.iter().map(|option| option.0);
     let fix = match crate::inspect::nearest(&name.to_string(), known()) {
+        // What the cached crate calls it.
+        _ if name == "time" => "did you mean `ttl`?".to_owned(),
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None => format!("the options are {}", known().collect::<Vec<_>>().join(", ")),
     };

@@ -123,6 +123,14 @@ pub fn path(option: &Written, expr: &Expr) -> Result<Path> {
     }
 }
 
+/// A literal would add nothing to a key, and a string among them looks like a tag's format string.
+pub fn key_part(option: &Written, expr: &Expr) -> Result<Expr> {
+    match expr {
+        Expr::Lit(_) => Err(option.expected(expr, "expressions, not literals or format strings")),
+        _ => Ok(expr.clone()),
+    }
+}
+
 pub fn expression(_: &Written, expr: &Expr) -> Result<Expr> {
     Ok(expr.clone())
 }

@@ -5,7 +5,7 @@ use syn::ext::IdentExt;
 use syn::{Error, Expr};
 
 use crate::errors::Errors;
-use crate::inspect::{Variables, types};
+use crate::inspect::{Variables, placeholders, types};
 use crate::model::{Cached, is_return};
 use crate::options::{Given, Options, Strategy, Tier};
 
@@ -38,6 +38,26 @@ pub fn check(cached: &Cached, errors: &mut Errors) {
     tier(options, errors);
     captures(cached, errors);
     switches(cached, errors);
+    name(cached, errors);
+}
+
+fn name(cached: &Cached, errors: &mut Errors) {
+    let Some(Given { value, .. }) = &cached.options.name else {
+        return;
+    };
+    let text = value.value();
+    let is_argument = |place: &str| {
+        let root = place.split('.').next().unwrap_or(place);
+        (cached.function.variables()).any(|(_, it)| it.name.unraw() == root)
+    };
+    if placeholders(&text)
+        .into_iter()
+        .any(|at| is_argument(&text[at]))
+    {
+        let message = "`name` is no format string, since it names the function and not a key; \
+                       the arguments are in the key already, and `label` shows them in statistics";
+        errors.at(value, message);
+    }
 }
 
 /// A switch that is in the key would refresh an entry of its own, which no other call reads.

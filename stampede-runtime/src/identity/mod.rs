@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
+pub(crate) use self::path::is_short_for;
 use crate::digest::Digest;
 use crate::erased::{AnyCodec, Value};
 use crate::memory::{AnyShelf, Shelf};

@@ -7,6 +7,12 @@ pub(super) fn of_function(closure: &str, function: &str) -> String {
     [&normalize(parent(closure)), function].concat()
 }
 
+/// Whether `name` is the last part of `path`, or its last few.
+pub(crate) fn is_short_for(name: &str, path: &str) -> bool {
+    path.strip_suffix(name)
+        .is_some_and(|start| start.ends_with("::"))
+}
+
 /// A function's path, or that of a closure in it, up to the function's own name.
 pub(super) fn parent(path: &str) -> &str {
     let host = path.trim_end_matches(CLOSURE);

@@ -26,6 +26,9 @@ pub(super) fn parse(typed: &str) -> Result<ConnectionInfo, &'static str> {
                 return Err("has `/`, `?` or `#` in its password: write them as %2F, %3F and %23");
             }
             let host = server.split(['/', '?', '#']).next().unwrap_or_default();
+            if host.contains(char::is_whitespace) {
+                return Err("has a space in its host or port");
+            }
             if host.contains(|c: char| !c.is_ascii_alphanumeric() && !".-_:%[],".contains(c)) {
                 return Err("has a character that no host name has: is it an unexpanded variable?");
             }

@@ -97,7 +97,7 @@ impl Sketches {
         for sketch in self.threads.iter() {
             let mut sketch = locked(sketch.lock());
             sketch.advance(now);
-            let covered = (now - sketch.since).max(0.1);
+            let covered = (now - sketch.since).max(1.0);
             for slot in sketch.rows.iter().flatten().flatten() {
                 let rate = rates.entry(slot.address).or_insert_with(|| Slot {
                     calls: 0.0,

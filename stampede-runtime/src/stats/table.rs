@@ -37,7 +37,7 @@ impl Display for RedisState {
             Self::NoPubSub(cause) => write!(f, "connected, without pub/sub ({cause})"),
             Self::Refusing(cause) => write!(f, "refusing commands ({cause})"),
             Self::Down(cause) => write!(f, "out of reach ({cause})"),
-            Self::ShutDown => f.write_str("disconnected by `shutdown`"),
+            Self::ShutDown => f.write_str("disconnected, since the cache has closed"),
         }
     }
 }

@@ -84,7 +84,7 @@ impl Fleet {
 
 impl Node {
     /// A function of the closure API, for tests that vary the rules or the tier.
-    pub fn function(&self, tier: Tier, rules: Rules<u32>) -> Function<u32> {
+    pub fn function<K: ?Sized>(&self, tier: Tier, rules: Rules<u32>) -> Function<K, u32> {
         self.cache
             .function("row", rules)
             .tier(tier)
@@ -95,7 +95,7 @@ impl Node {
     /// Returns once this node has applied every invalidation that `sender` has finished.
     pub async fn catch_up_with(&self, sender: &Node) {
         let [here, there] = [self, sender].map(|node| {
-            let marker = node.cache.function::<u32>("marker", Rules::new(HOUR));
+            let marker = node.cache.function::<_, u32>("marker", Rules::new(HOUR));
             marker.build_in_memory().unwrap()
         });
         here.key(&()).get(async || Ok::<_, Down>(0)).await.unwrap();

@@ -9,4 +9,7 @@ async fn f2() {}
 #[cached(ttl = "5m", sync_writes = true)]
 async fn f3() {}
 
+#[cached(time = 60)]
+async fn f4() {}
+
 fn main() {}
