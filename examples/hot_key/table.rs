@@ -4,7 +4,7 @@ use crate::contenders::Contender;
 use crate::events::{Event, History, NOTICEABLE, Phase};
 
 pub fn print_progress_heading() {
-    print!("\nLoads running\n{:>7}", "after");
+    print!("\nLoads running (a dot is none)\n{:>7}", "after");
     for contender in Contender::ALL {
         print!("   {}", contender.name());
     }
