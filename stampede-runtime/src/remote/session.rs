@@ -23,7 +23,8 @@ pub(super) const MAX_REQUESTS: usize = 128;
 /// A request takes one more place for each this many bytes that it writes.
 const BYTES_PER_PLACE: usize = 32 * 1024;
 
-/// A read's time limit is divided by this, and one part goes to its lane.
+/// A read's time limit is divided by this, and one part goes to its lane. Another is kept
+/// back, since each of the two timers rounds up.
 const LANE_SHARE: u32 = 16;
 
 pub(super) struct Session {
@@ -88,7 +89,7 @@ impl Session {
         &self,
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, String> {
-        self.run(1, self.timeout - self.timeout / LANE_SHARE, request)
+        self.run(1, self.timeout - self.timeout / LANE_SHARE * 2, request)
             .await
     }
 
