@@ -23,9 +23,9 @@ pub(super) const MAX_REQUESTS: usize = 128;
 /// A request takes one more place for each this many bytes that it writes.
 const BYTES_PER_PLACE: usize = 32 * 1024;
 
-/// A read's time limit is divided by this, and one part goes to its lane. Another is kept
-/// back, since each of the two timers rounds up.
-const LANE_SHARE: u32 = 16;
+/// `redis_timeout` has this many parts. One is kept back, since timers fire late, and a read gives
+/// one to its lane.
+const PARTS: u32 = 16;
 
 pub(super) struct Session {
     pub connection: Connection,
@@ -54,7 +54,7 @@ impl Session {
         timeout: Duration,
     ) -> (Self, Batches) {
         let (reads, batches) = reader::queue();
-        let lanes = |_| Lanes::new(server.clone(), names.clone(), timeout / LANE_SHARE);
+        let lanes = |_| Lanes::new(server.clone(), names.clone(), timeout / PARTS);
         let session = Self {
             lanes: connection.single().map(lanes),
             connection,
@@ -81,7 +81,8 @@ impl Session {
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, String> {
         let places = (1 + bytes / BYTES_PER_PLACE).min(MAX_REQUESTS / 2);
-        self.run(places, self.timeout, request).await
+        self.run(places, self.timeout / PARTS * (PARTS - 1), request)
+            .await
     }
 
     /// As `request`, for reads, which may have spent some of their time in a lane.
@@ -89,7 +90,7 @@ impl Session {
         &self,
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, String> {
-        self.run(1, self.timeout - self.timeout / LANE_SHARE * 2, request)
+        self.run(1, self.timeout / PARTS * (PARTS - 2), request)
             .await
     }
 
