@@ -18,6 +18,7 @@ pages! {
     migrating: "docs/migrating.md",
     operating: "docs/operating.md",
     options: "docs/options.md",
+    performance: "docs/performance.md",
     redis_format: "docs/redis-format.md",
     strategies: "docs/strategies.md",
     testing: "docs/testing.md",
