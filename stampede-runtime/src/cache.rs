@@ -10,7 +10,7 @@ use crate::builder::Settings;
 use crate::clock::Time;
 use crate::digest::Digest;
 use crate::fence::{Change, Fences, Stamp};
-use crate::identity::{Identity, is_short_for};
+use crate::identity::{Identity, find_named};
 use crate::instance::{Family, Instance};
 use crate::memory::Memory;
 use crate::refusal::{MAX_TAG, Refusal};
@@ -97,13 +97,11 @@ impl Cache {
         // Another program may have a function of just this name.
         self.0.invalidate_scope(self.0.function_scope(name)).await?;
         let known = self.0.registry.families();
-        match known.iter().find(|family| is_short_for(name, &family.name)) {
-            Some(meant) if !known.iter().any(|family| *family.name == *name) => {
-                Err(Error::config(format_args!(
-                    "no function here is named `{name}`: to clear `{}`, give that whole path",
-                    meant.name
-                )))
-            }
+        match find_named(&known, name, |family| &family.name) {
+            Some(meant) if *meant.name != *name => Err(Error::config(format_args!(
+                "no function here is named `{name}`: to clear `{}`, give that whole path",
+                meant.name
+            ))),
             _ => Ok(()),
         }
     }

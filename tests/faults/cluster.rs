@@ -7,7 +7,8 @@ use stampede::{Cache, CacheBuilder, Rules, Tier};
 use test_support::{Cluster, Server, block_until, eventually};
 
 use crate::support::{
-    Node, PATIENT, Traffic, blocking, documented_acl, documented_acl_after, until_sharing,
+    Node, PATIENT, Traffic, as_documented_user, blocking, documented_acl, documented_acl_after,
+    until_sharing,
 };
 
 fn across(cluster: &Cluster) -> CacheBuilder {
@@ -167,10 +168,7 @@ async fn the_documented_acl_is_enough_on_a_cluster() {
     for server in &cluster.nodes {
         server.command(&format!("{} {more}", documented_acl()));
     }
-    let urls = cluster.urls().into_iter();
-    let urls: Vec<_> = urls
-        .map(|url| url.replace("//", "//shop:password@"))
-        .collect();
+    let urls = as_documented_user(cluster.urls());
     let builder = || across(&cluster).redis_cluster(&urls).namespace("shop");
     let (first, second) = (Node::ready(builder()).await, Node::ready(builder()).await);
 

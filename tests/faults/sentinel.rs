@@ -6,7 +6,8 @@ use stampede::{Cache, CacheBuilder};
 use test_support::{Sentinels, eventually};
 
 use crate::support::{
-    Node, Traffic, blocking, documented_acl, documented_acl_after, until_sharing,
+    Node, Traffic, as_documented_user, blocking, documented_acl, documented_acl_after,
+    until_sharing,
 };
 
 fn under(sentinels: &Sentinels, master: &str) -> CacheBuilder {
@@ -92,10 +93,7 @@ async fn the_documented_acl_is_enough_under_sentinels() {
     for server in &sentinels.sentinels {
         server.command(&format!("ACL SETUSER shop on >password {rules}"));
     }
-    let urls = sentinels.urls().into_iter();
-    let urls: Vec<_> = urls
-        .map(|url| url.replace("//", "//shop:password@"))
-        .collect();
+    let urls = as_documented_user(sentinels.urls());
     let builder = || {
         under(&sentinels, Sentinels::MASTER)
             .redis_sentinel(&urls, Sentinels::MASTER)

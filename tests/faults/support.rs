@@ -26,19 +26,26 @@ pub fn on(url: impl AsRef<str>) -> CacheBuilder {
         .redis_timeout(PATIENT)
 }
 
+const OPERATING: &str = include_str!("../../docs/operating.md");
+
 /// The rules that `docs/operating.md` gives.
 pub fn documented_acl() -> &'static str {
-    let page = include_str!("../../docs/operating.md");
-    page.lines()
+    OPERATING
+        .lines()
         .find(|line| line.starts_with("ACL SETUSER"))
         .expect("the page has the ACL")
 }
 
 /// The rules that the same page adds, in the code span that follows these words.
 pub fn documented_acl_after(words: &str) -> &'static str {
-    let page = include_str!("../../docs/operating.md");
-    let (_, rest) = page.split_once(words).expect("the page has the words");
+    let (_, rest) = OPERATING.split_once(words).expect("the page has the words");
     rest.split('`').nth(1).expect("rules follow them")
+}
+
+/// The same URLs, with the login that the documented ACL sets up.
+pub fn as_documented_user(urls: Vec<String>) -> Vec<String> {
+    let log_in = |url: &String| url.replace("//", "//shop:password@");
+    urls.iter().map(log_in).collect()
 }
 
 impl Node {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
-pub(crate) use self::path::is_short_for;
+pub(crate) use self::path::find_named;
 use crate::digest::Digest;
 use crate::erased::{AnyCodec, Value};
 use crate::memory::{AnyShelf, Shelf};

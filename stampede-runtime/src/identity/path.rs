@@ -7,10 +7,18 @@ pub(super) fn of_function(closure: &str, function: &str) -> String {
     [&normalize(parent(closure)), function].concat()
 }
 
-/// Whether `name` is the last part of `path`, or its last few.
-pub(crate) fn is_short_for(name: &str, path: &str) -> bool {
-    path.strip_suffix(name)
-        .is_some_and(|start| start.ends_with("::"))
+/// The function that has this name, or else the first whose path ends in it.
+pub(crate) fn find_named<'a, T>(
+    functions: &'a [T],
+    name: &str,
+    path: fn(&T) -> &str,
+) -> Option<&'a T> {
+    let ends_with_name = |function: &&T| {
+        let start = path(function).strip_suffix(name);
+        start.is_some_and(|start| start.ends_with("::"))
+    };
+    let exact = functions.iter().find(|function| path(function) == name);
+    exact.or_else(|| functions.iter().find(ends_with_name))
 }
 
 /// A function's path, or that of a closure in it, up to the function's own name.

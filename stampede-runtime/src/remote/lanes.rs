@@ -73,6 +73,7 @@ impl Lanes {
             let found = reader::pipelined(&self.names, lane.connection.clone(), &alone);
             Box::pin(found).await.ok()?.pop()
         };
+        // The lane's own task may be stuck behind a busy one, so the limit is kept here too.
         let answer = within(self.limit, read).await.flatten();
         if answer.is_some() {
             lane.unanswered.store(false, Relaxed);

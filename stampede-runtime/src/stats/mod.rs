@@ -18,7 +18,7 @@ pub(crate) use self::metrics::publish;
 pub(crate) use self::sketch::{Sample, Sketches};
 pub(crate) use self::tally::{Count, Served, Tally};
 use crate::cache::Core;
-use crate::identity::is_short_for;
+use crate::identity::find_named;
 
 /// A snapshot of one cache in one process. Counts run from when the cache was built.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -137,9 +137,7 @@ pub enum RedisState {
 impl Stats {
     /// The counts of the function with this name, or with this last part of its path.
     pub fn function(&self, name: &str) -> Option<&FunctionStats> {
-        let ends_with_name = |function: &&FunctionStats| is_short_for(name, &function.name);
-        let exact = self.functions.iter().find(|function| function.name == name);
-        exact.or_else(|| self.functions.iter().find(ends_with_name))
+        find_named(&self.functions, name, |function| &function.name)
     }
 }
 
