@@ -3,11 +3,12 @@
 //! A heartbeat can fail at any request. So each step acts at once on what it finds, and only the last
 //! one tells the copies that they are up to date.
 
-use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::try_join;
+use tokio::time::timeout;
 
 use super::checkpoints::Checkpoints;
 use super::inbox::Inbox;
@@ -158,11 +159,7 @@ impl<'a> Follower<'a> {
             self.checkpoints.advance(&self.inbox, client),
             read_log(connection, client, query, presence),
         );
-        let ((), (page, processes)) = tokio::select! {
-            biased;
-            replies = each_node => replies?,
-            never = watch_queue(connection) => match never {},
-        };
+        let ((), (page, processes)) = watch_queue(connection, each_node).await?;
         let latency = connection.now().since(began);
         self.count_processes(processes, began);
         if renews {
@@ -175,7 +172,7 @@ impl<'a> Follower<'a> {
         let log_lost = epoch != known;
         let mut pulse = PulseReading::default();
         if renews || log_lost || !continuity.is_subscribed() {
-            pulse = self.pulse.read(connection, client).await?;
+            pulse = watch_queue(connection, self.pulse.read(connection, client)).await?;
             self.checkpoints.old_release_ran = pulse.unlogged_sender.is_some();
         }
         let missed_unlogged = (pulse.unlogged_sender)
@@ -184,9 +181,8 @@ impl<'a> Follower<'a> {
             connection.events.gap();
         }
         if !continuity.is_new() && (log_lost || pulse.lost) {
-            (self.pulse)
-                .look_for_flush(connection, client, log_lost, pulse.lost)
-                .await;
+            let look = (self.pulse).look_for_flush(connection, client, log_lost, pulse.lost);
+            watch_queue(connection, look).await;
         }
 
         let emptied = std::mem::take(&mut self.checkpoints.log_node_emptied);
@@ -234,7 +230,7 @@ impl<'a> Follower<'a> {
                 }
             }
             query = locked(connection.log.lock()).query(continuity.is_subscribed());
-            (page, _) = read_log(connection, client, query, None).await?;
+            (page, _) = watch_queue(connection, read_log(connection, client, query, None)).await?;
             if page.head.epoch != query.after.epoch {
                 // It is lost again already. The next heartbeat starts on the new one.
                 if !continuity.is_subscribed() {
@@ -308,12 +304,15 @@ async fn read_log(
     Ok((page, processes))
 }
 
-/// Opens the breaker if it is polled for too long. Renewals wait in the same queue as a heartbeat, so
-/// behind a longer one leases would lapse.
-async fn watch_queue(connection: &Connection) -> Infallible {
+/// Opens the breaker if `request` takes too long. Renewals wait in the same queue as a heartbeat, so
+/// behind a longer one leases would lapse. A queue can form ahead of any of a heartbeat's requests.
+async fn watch_queue<T>(connection: &Connection, request: impl Future<Output = T>) -> T {
     let settings = &connection.settings;
     let limit = settings.redis_timeout.max(settings.lease / 3);
-    tokio::time::sleep(limit).await;
+    let mut request = pin!(request);
+    if let Ok(reply) = timeout(limit, &mut request).await {
+        return reply;
+    }
     connection.slow_down(&format!("requests queue for more than {limit:?}"));
-    std::future::pending().await
+    request.await
 }
