@@ -7,7 +7,7 @@ use std::time::Duration;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use stampede::testing::{self, Guard};
 use stampede::{Cache, Rules, cached};
-use test_support::{Server, block_until};
+use test_support::{PATIENT, Server, block_until};
 use tokio::time::sleep;
 
 const LOAD: Duration = Duration::from_millis(250);
@@ -151,10 +151,7 @@ async fn a_gauge_follows_redis() {
     LazyLock::force(&EXPORTER);
     let mut server = Server::start();
     let builder = Cache::builder().redis(server.url()).namespace("watched");
-    let cache = builder
-        .redis_timeout(Duration::from_secs(5))
-        .build()
-        .unwrap();
+    let cache = builder.redis_timeout(PATIENT).build().unwrap();
     call(&cache, "watched", 1).await;
     assert_exported(&[r#"stampede_redis_up{namespace="watched"} 1"#]);
     server.kill();

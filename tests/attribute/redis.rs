@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use stampede::{Cache, cached};
-use test_support::Server;
+use test_support::{LONG_LEASE, PATIENT, Server};
 
 use crate::support::Loads;
 
 async fn connect(server: &Server) -> Cache {
     let builder = Cache::builder().redis(server.url()).namespace("shop");
     let cache = builder
-        .redis_timeout(Duration::from_secs(5))
+        .redis_timeout(PATIENT)
+        .lease(LONG_LEASE)
         .build()
         .unwrap();
     cache.ready().await.unwrap();

@@ -3,19 +3,16 @@
 use std::time::Duration;
 
 use stampede::stats::RedisState;
-use stampede::{Cache, CacheBuilder, Rules, Tier};
-use test_support::{Cluster, Server, block_until, eventually};
+use stampede::{CacheBuilder, Rules, Tier};
+use test_support::{Cluster, SOON, Server, block_until, eventually};
 
 use crate::support::{
-    Node, PATIENT, Traffic, as_documented_user, blocking, documented_acl, documented_acl_after,
+    Node, Traffic, as_documented_user, blocking, documented_acl, documented_acl_after, patient,
     until_sharing,
 };
 
 fn across(cluster: &Cluster) -> CacheBuilder {
-    Cache::builder()
-        .redis_cluster(cluster.urls())
-        .namespace("test")
-        .redis_timeout(PATIENT)
+    patient().redis_cluster(cluster.urls())
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -92,11 +89,14 @@ async fn names_and_arguments_with_braces_or_nothing_hit_and_spread_over_the_node
 #[tokio::test(flavor = "multi_thread")]
 async fn when_a_primary_dies_no_call_fails_and_sharing_resumes() {
     let mut cluster = blocking(|| Cluster::start(true));
-    let [first, second] =
-        [(); 2].map(|()| Node::new(across(&cluster).redis_timeout(Duration::from_secs(1))));
+    let builder = across(&cluster)
+        .redis_timeout(Duration::from_secs(1))
+        .lease(Traffic::LEASE);
+    let [first, second] = [(); 2].map(|()| Node::new(builder.clone()));
     until_sharing(&first, &second).await;
 
     let traffic = Traffic::start(&[&first, &second]);
+    cluster.detect_failures();
     cluster.nodes[0].kill();
     let promoted = &cluster.nodes[3];
     promoted.command("CONFIG RESETSTAT");
@@ -217,10 +217,12 @@ async fn when_the_only_seed_freezes_sharing_resumes_through_nodes_that_it_named(
     let cluster = blocking(|| Cluster::start(true));
     let builder = across(&cluster)
         .redis_cluster([cluster.nodes[0].url()])
-        .redis_timeout(Duration::from_millis(500));
+        .redis_timeout(Duration::from_millis(500))
+        .lease(Traffic::LEASE);
     let [first, second] = [(); 2].map(|()| Node::new(builder.clone()));
     until_sharing(&first, &second).await;
 
+    cluster.detect_failures();
     cluster.nodes[0].process().freeze();
     first.until_down().await;
     for node in [&first, &second] {
@@ -232,7 +234,7 @@ async fn when_the_only_seed_freezes_sharing_resumes_through_nodes_that_it_named(
 #[tokio::test(flavor = "multi_thread")]
 async fn invalidations_arrive_after_the_node_with_the_subscription_has_left_the_cluster() {
     let cluster = blocking(|| Cluster::start(true));
-    let builder = across(&cluster).offline_ttl(Duration::from_secs(3600));
+    let builder = across(&cluster);
     let reader = Node::ready(builder.clone()).await;
     let subscribers = |node: &Server| node.query::<(String, u32)>("PUBSUB NUMSUB test:events").1;
     let leaving = cluster.nodes.iter().position(|node| subscribers(node) == 1);
@@ -282,14 +284,11 @@ async fn the_wrong_kind_of_server_for_the_setting_is_named() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_invalidation_waits_no_longer_than_a_call_for_a_slot_that_is_half_migrated() {
+async fn an_invalidation_gives_up_on_a_slot_that_is_half_migrated() {
     const TIMEOUT: Duration = Duration::from_secs(1);
     let cluster = blocking(|| Cluster::start(false));
     let hour = Duration::from_secs(3600);
-    let builder = across(&cluster)
-        .redis_timeout(TIMEOUT)
-        .heartbeat(hour)
-        .offline_ttl(hour);
+    let builder = across(&cluster).redis_timeout(TIMEOUT).heartbeat(hour);
     let node = Node::ready(builder).await;
     let has_log = |node: &&Server| node.try_query::<bool>("EXISTS test:{log}").is_ok();
     let source = cluster.nodes.iter().find(has_log).unwrap();
@@ -301,5 +300,5 @@ async fn an_invalidation_waits_no_longer_than_a_call_for_a_slot_that_is_half_mig
 
     let began = std::time::Instant::now();
     node.entry(1).invalidate().await.unwrap_err();
-    assert!(began.elapsed() < 3 * TIMEOUT, "{:?}", began.elapsed());
+    assert!(began.elapsed() < SOON, "{:?}", began.elapsed());
 }

@@ -21,7 +21,7 @@ async fn copies_survive_eviction_by(policy: &str) {
     let fill = async {
         let (began, mut connection) = (Instant::now(), server.connect());
         let value = "x".repeat(200_000);
-        for key in (0..).take_while(|_| began.elapsed() < OFFLINE_TTL) {
+        for key in (0..).take_while(|&key| key < 200 || began.elapsed() < OFFLINE_TTL) {
             let mut set = redis::cmd("SETEX");
             set.arg(key).arg(1_000_000_000).arg(&value);
             set.exec(&mut connection).unwrap();

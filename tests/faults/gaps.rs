@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use stampede::{Rules, Tier};
+use stampede::{CacheBuilder, Rules, Tier};
 use test_support::{Proxy, Server, Worker, eventually, worker_input};
 use tokio::time::sleep;
 
-use crate::rows::{COLD, COPIED, HOUR, Origin, Rows, busiest_second, defaults, warm_keys};
+use crate::rows::{COLD, COPIED, HOUR, Origin, Rows, impatient, warm_keys};
 use crate::support::{blocking, on};
 
 /// The rows that change during a gap. The first ten share a tag.
@@ -44,10 +44,10 @@ struct Fleet {
 }
 
 impl Fleet {
-    async fn warm(offline_ttl: Duration) -> Self {
+    async fn warm(reader: impl FnOnce(String) -> CacheBuilder) -> Self {
         let (server, origin) = (Server::start(), Origin::default());
         let proxy = Proxy::start(server.port(), 0);
-        let reader = Rows::ready(defaults(proxy.url()).offline_ttl(offline_ttl), &origin).await;
+        let reader = Rows::ready(reader(proxy.url()), &origin).await;
         let writer = Rows::ready(on(server.url()), &origin).await;
         reader.warm(&COPIED, warm_keys()).await;
         server.command("CONFIG RESETSTAT");
@@ -79,7 +79,7 @@ impl Fleet {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn after_redis_stalls_only_what_was_invalidated_loads_again() {
-    let fleet = Fleet::warm(HOUR).await;
+    let fleet = Fleet::warm(impatient).await;
     fleet.server.process().freeze();
     let thaw = || fleet.server.process().thaw();
     fleet.change_during(Duration::from_millis(1200), thaw).await;
@@ -88,7 +88,7 @@ async fn after_redis_stalls_only_what_was_invalidated_loads_again() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn after_the_link_is_cut_only_what_was_invalidated_loads_again() {
-    let fleet = Fleet::warm(HOUR).await;
+    let fleet = Fleet::warm(on).await;
     fleet.proxy.refuse(true);
     fleet.proxy.cut();
     let mend = || fleet.proxy.refuse(false);
@@ -98,7 +98,7 @@ async fn after_the_link_is_cut_only_what_was_invalidated_loads_again() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn after_the_link_loses_data_in_silence_only_what_was_invalidated_loads_again() {
-    let fleet = Fleet::warm(HOUR).await;
+    let fleet = Fleet::warm(impatient).await;
     fleet.proxy.silence(true);
     let mend = || {
         fleet.proxy.cut();
@@ -110,7 +110,7 @@ async fn after_the_link_loses_data_in_silence_only_what_was_invalidated_loads_ag
 
 #[tokio::test(flavor = "multi_thread")]
 async fn invalidations_arrive_although_the_subscription_delivers_nothing() {
-    let fleet = Fleet::warm(HOUR).await;
+    let fleet = Fleet::warm(on).await;
     fleet.proxy.delay_messages(HOUR);
     change(&fleet.origin, &fleet.writer).await;
     fleet.reader.until_up_to_date(&COPIED, CHANGED).await;
@@ -121,7 +121,7 @@ async fn invalidations_arrive_although_the_subscription_delivers_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn copies_that_were_kept_through_a_gap_outlive_offline_ttl() {
     const OFFLINE_TTL: Duration = Duration::from_secs(5);
-    let fleet = Fleet::warm(OFFLINE_TTL).await;
+    let fleet = Fleet::warm(|url| on(url).offline_ttl(OFFLINE_TTL)).await;
     fleet.proxy.cut();
     change(&fleet.origin, &fleet.writer).await;
     fleet.reader.read_during(sleep(OFFLINE_TTL)).await;
@@ -132,7 +132,7 @@ async fn copies_that_were_kept_through_a_gap_outlive_offline_ttl() {
 async fn after_a_process_is_paused_only_what_was_invalidated_loads_again() {
     let origin = Origin::default();
     if let Some(url) = worker_input() {
-        let reader = Rows::ready(defaults(url), &origin).await;
+        let reader = Rows::ready(impatient(url), &origin).await;
         reader.warm(&COPIED, warm_keys()).await;
         println!("warm");
         // The pause must meet a request on its way, whose time limit then passes.
@@ -178,12 +178,15 @@ async fn after_a_process_is_paused_only_what_was_invalidated_loads_again() {
 /// Reads the warm keys until `offline_ttl` has passed. Each must load once, and no more than a
 /// share of them in any second.
 async fn assert_copies_end_gradually(origin: &Origin, readers: &[&Rows], lost: Instant) {
+    let mut rounds = Vec::new();
     while lost.elapsed() < LOST_OFFLINE_TTL {
+        rounds.push(Instant::now());
         for reader in readers {
             reader.old_values(&[Tier::Both], warm_keys()).await;
         }
         sleep(Duration::from_millis(20)).await;
     }
+    rounds.push(Instant::now());
     for reader in readers {
         assert_eq!(reader.old_values(&[Tier::Both], warm_keys()).await, 0);
     }
@@ -191,7 +194,13 @@ async fn assert_copies_end_gradually(origin: &Origin, readers: &[&Rows], lost: I
     assert_eq!(loads.len(), keys);
     // A tenth, under the default of 30 s.
     let most = keys * 3 / LOST_OFFLINE_TTL.as_secs() as usize;
-    let busiest = busiest_second(&loads);
+    // A copy that loads in one round ended after the round before began. So the loads that a stall
+    // heaps up are not taken for copies that ended together.
+    let ended_within_a_second = |pair: &[Instant]| {
+        let second = pair[1]..pair[0] + Duration::from_secs(1);
+        loads.iter().filter(|&time| second.contains(time)).count()
+    };
+    let busiest = rounds.windows(2).map(ended_within_a_second).max().unwrap();
     assert!(busiest <= most, "{busiest} loads in one second");
 }
 
@@ -219,7 +228,7 @@ async fn after_an_empty_restart_keys_load_gradually_and_once_in_the_fleet() {
 async fn a_process_that_missed_more_than_the_log_holds_drops_its_copies_within_offline_ttl() {
     const LOG_LENGTH: u64 = 20_000;
     const OFFLINE_TTL: Duration = Duration::from_secs(10);
-    let fleet = Fleet::warm(OFFLINE_TTL).await;
+    let fleet = Fleet::warm(|url| on(url).offline_ttl(OFFLINE_TTL)).await;
     fleet.proxy.refuse(true);
     fleet.proxy.cut();
     let cut_off = Instant::now();

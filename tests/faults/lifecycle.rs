@@ -1,10 +1,10 @@
 //! A cache's life, from before any runtime to after the last.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stampede::stats::RedisState;
 use stampede::{Errors, Rules, Strategy};
-use test_support::{Server, Worker, block_until, eventually, worker_input};
+use test_support::{SOON, Server, Worker, block_until, eventually, worker_input};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::support::{Node, on, until_sharing};
@@ -49,20 +49,16 @@ fn connections_and_subscriptions_outlive_one_runtime_after_another() {
 
 #[test]
 fn a_lock_is_renewed_while_its_holders_runtime_stands_still() {
-    const LEASE: Duration = Duration::from_secs(1);
+    const LEASE: Duration = Duration::from_secs(2);
     let server = Server::start();
     let [holder, waiter] = [(); 2].map(|()| Node::new(on(server.url()).lease(LEASE)));
     let idle = runtime();
-    let holding = idle.spawn({
-        let holder = holder.clone();
-        async move { holder.slow(1, 100).await }
-    });
-    idle.block_on(eventually("the holder loads", async || holder.loads() == 1));
+    let holding = idle.block_on(holder.begin_load(1));
 
     std::thread::scope(|threads| {
         threads.spawn(|| runtime().block_on(waiter.get(1)));
-        std::thread::sleep(3 * LEASE);
-        idle.block_on(holding).unwrap();
+        std::thread::sleep(LEASE * 3 / 2);
+        idle.block_on(holding);
     });
     assert_eq!(waiter.loads(), 0);
 }
@@ -80,7 +76,7 @@ fn a_runtime_that_ends_during_a_load_frees_its_lock() {
     doomed.block_on(eventually("the holder loads", async || holder.loads() == 1));
     drop(doomed);
     runtime()
-        .block_on(async { tokio::time::timeout(Duration::from_secs(15), waiter.get(1)).await })
+        .block_on(async { tokio::time::timeout(SOON, waiter.get(1)).await })
         .unwrap();
 }
 
@@ -118,9 +114,7 @@ async fn shutdown_releases_locks_and_disconnects_and_calls_still_work() {
     holder.cache.shutdown().await;
 
     let next = Node::new(builder());
-    tokio::time::timeout(Duration::from_secs(15), next.get(1))
-        .await
-        .unwrap();
+    tokio::time::timeout(SOON, next.get(1)).await.unwrap();
     holding.abort();
 }
 
@@ -129,13 +123,26 @@ async fn shutdown_finishes_an_invalidation_whose_caller_has_left() {
     let server = Server::start();
     let node = Node::ready(on(server.url())).await;
     node.get(1).await;
-    server.command("CLIENT PAUSE 300");
+    server.process().freeze();
     let entry = node.entry(1);
     tokio::time::timeout(Duration::from_millis(1), entry.invalidate())
         .await
         .unwrap_err();
 
-    node.cache.shutdown().await;
+    let thaw = async {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        server.process().thaw();
+    };
+    let shutdown = async {
+        node.cache.shutdown().await;
+        Instant::now()
+    };
+    let began = Instant::now();
+    let (ended, ()) = tokio::join!(shutdown, thaw);
+    assert!(
+        ended - began >= Duration::from_millis(300),
+        "it did not wait"
+    );
     assert!(!server.keys().iter().any(|key| key.contains("slow")));
 }
 
@@ -145,7 +152,7 @@ async fn shutdown_of_a_cache_that_cannot_reach_redis_returns() {
     server.kill();
     let node = Node::new(on(server.url()));
     node.entry(1).invalidate().await.unwrap_err();
-    tokio::time::timeout(Duration::from_secs(15), node.cache.shutdown())
+    tokio::time::timeout(SOON, node.cache.shutdown())
         .await
         .unwrap();
 }
@@ -236,7 +243,7 @@ async fn a_program_that_exits_on_a_failed_load_leaves_no_lock() {
         let mut worker = Worker::start(&server.url());
         worker.hear("loading");
         block_until("it exits", || !worker.process.is_running());
-        tokio::time::timeout(Duration::from_secs(10), run(server.url(), Ok(1)))
+        tokio::time::timeout(SOON, run(server.url(), Ok(1)))
             .await
             .unwrap();
         server.command("FLUSHALL");

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use stampede::stats::RedisState;
-use test_support::{Proxy, Server, eventually, logs};
+use test_support::{Proxy, SOON, Server, eventually, logs};
 use tokio::task::JoinSet;
 
 use crate::support::{Node, on, until_sharing};
@@ -44,7 +44,8 @@ async fn a_redis_that_is_silent_from_the_start_delays_only_the_first_calls() {
     for key in 2..50 {
         node.get(key).await;
     }
-    assert!(began.elapsed() < 2 * TIMEOUT);
+    // A timeout for each call would make 49.
+    assert!(began.elapsed() < SOON);
     assert_eq!(node.loads(), 49);
 }
 
@@ -64,7 +65,8 @@ async fn a_redis_that_falls_silent_costs_one_timeout_however_many_calls_are_queu
     for key in 1000..1050 {
         node.get(key).await;
     }
-    assert!(began.elapsed() < 3 * TIMEOUT, "{:?}", began.elapsed());
+    // A timeout for each of the later calls alone would make 50.
+    assert!(began.elapsed() < SOON, "{:?}", began.elapsed());
     assert!(node.until_down().await.contains("no answer"));
 
     server.process().thaw();
@@ -89,9 +91,7 @@ async fn a_waiter_for_another_process_loads_for_itself_when_redis_dies() {
         assert_eq!(waiter.loads(), 0);
         server.kill();
     };
-    let waited = tokio::time::timeout(Duration::from_secs(10), async {
-        tokio::join!(waiter.get(1), kill)
-    });
+    let waited = tokio::time::timeout(SOON, async { tokio::join!(waiter.get(1), kill) });
     waited.await.unwrap();
     assert_eq!(waiter.loads(), 1);
     holding.abort();
@@ -101,11 +101,9 @@ async fn a_waiter_for_another_process_loads_for_itself_when_redis_dies() {
 async fn a_load_that_redis_does_not_outlive_is_still_returned_and_kept() {
     let mut server = Server::start();
     let node = Node::ready(on(server.url())).await;
-    let kill = async {
-        eventually("the load has begun", async || node.loads() == 1).await;
-        server.kill();
-    };
-    assert_eq!(tokio::join!(node.slow(1, 300), kill).0, 2);
+    let load = node.begin_load(1).await;
+    server.kill();
+    assert_eq!(load.await, 2);
     assert!(!node.loads_for(1).await);
 }
 
@@ -137,16 +135,12 @@ async fn an_outage_is_logged_once_with_its_cause_and_so_is_its_end() {
 
 #[tokio::test]
 async fn a_burst_that_takes_longer_than_the_timeout_is_no_outage() {
-    const KEYS: u64 = 4000;
+    const KEYS: u64 = 2000;
     let server = Server::start();
     let proxy = Proxy::start(server.port(), 1);
-    let node = Node::ready(
-        on(proxy.url())
-            .redis_timeout(TIMEOUT)
-            .lease(Duration::from_secs(60)),
-    )
-    .await;
-    proxy.delay(Duration::from_millis(30));
+    let node = Node::ready(on(proxy.url()).redis_timeout(TIMEOUT)).await;
+    // A miss sends more than 500 bytes, so the link sets the least time on any machine.
+    proxy.bandwidth(Some(KEYS * 500 / 2 / TIMEOUT.as_secs()));
 
     let began = Instant::now();
     let call = |key| {
@@ -155,7 +149,7 @@ async fn a_burst_that_takes_longer_than_the_timeout_is_no_outage() {
     };
     (0..KEYS).map(call).collect::<JoinSet<_>>().join_all().await;
     assert!(
-        began.elapsed() > TIMEOUT,
+        began.elapsed() > 2 * TIMEOUT,
         "the burst is too small to prove anything"
     );
 
@@ -198,8 +192,10 @@ async fn offline_ttl_ends_every_copy_but_not_all_at_once() {
     let cut_off = Instant::now();
 
     let mut left: Vec<u64> = (0..100).collect();
-    let mut ends = Vec::new();
+    // Each copy ended between two looks at it, however far apart a busy machine puts them.
+    let (mut ends, mut last_round) = (Vec::new(), Duration::ZERO);
     while !left.is_empty() {
+        let round = cut_off.elapsed();
         for key in std::mem::take(&mut left) {
             let asked = cut_off.elapsed();
             match node.entry(key).peek().await {
@@ -207,18 +203,20 @@ async fn offline_ttl_ends_every_copy_but_not_all_at_once() {
                     assert!(asked < OFFLINE_TTL);
                     left.push(key);
                 }
-                None => ends.push(asked),
+                None => ends.push(last_round..cut_off.elapsed()),
             }
         }
+        last_round = round;
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    assert!(ends[89] - ends[10] > OFFLINE_TTL / 5, "{ends:?}");
+    assert!(ends[89].end - ends[10].start > OFFLINE_TTL / 5, "{ends:?}");
 }
 
 #[tokio::test]
 async fn while_redis_is_well_copies_outlive_offline_ttl() {
     let server = Server::start();
-    let node = Node::ready(on(server.url()).offline_ttl(Duration::from_secs(2))).await;
+    let builder = on(server.url()).heartbeat(Duration::from_millis(50));
+    let node = Node::ready(builder.offline_ttl(Duration::from_millis(2500))).await;
     node.get(1).await;
     tokio::time::sleep(Duration::from_millis(2500)).await;
     node.get(1).await;

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use stampede::Tier;
+use stampede::{CacheBuilder, Tier};
 use test_support::{Proxy, Server, logs};
 use tokio::time::sleep;
 
-use crate::rows::{COLD, Origin, Rows, defaults};
+use crate::rows::{COLD, Origin, Rows, impatient};
 use crate::support::on;
 
 const EVERY_TIER: [Tier; 3] = [Tier::Both, Tier::Memory, Tier::Redis];
@@ -24,10 +24,10 @@ struct Fleet {
 }
 
 impl Fleet {
-    async fn warm(namespace: &str) -> Self {
+    async fn warm(namespace: &str, writer: fn(String) -> CacheBuilder) -> Self {
         let (server, origin) = (Server::start(), Origin::default());
         let proxy = Proxy::start(server.port(), 0);
-        let writer = Rows::ready(defaults(proxy.url()).namespace(namespace), &origin).await;
+        let writer = Rows::ready(writer(proxy.url()).namespace(namespace), &origin).await;
         let reader = Rows::ready(on(server.url()).namespace(namespace), &origin).await;
         reader.warm(&EVERY_TIER, KEYS).await;
         Self {
@@ -70,14 +70,14 @@ impl Fleet {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn many_invalidations_of_a_process_that_is_cut_off_reach_only_their_keys() {
-    let fleet = Fleet::warm("test").await;
+    let fleet = Fleet::warm("test", on).await;
     fleet.invalidate_while_cut_off(MANY).await;
     assert_eq!(fleet.other_loads(&EVERY_TIER).await, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stall_in_a_burst_of_invalidations_reaches_only_their_keys() {
-    let fleet = Fleet::warm("test").await;
+    let fleet = Fleet::warm("test", impatient).await;
     fleet.server.process().freeze();
     let (failed, ()) = tokio::join!(fleet.invalidate(MANY), sleep(Duration::from_millis(400)));
     fleet.server.process().thaw();
@@ -88,7 +88,7 @@ async fn a_stall_in_a_burst_of_invalidations_reaches_only_their_keys() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_queue_that_overflows_clears_only_the_functions_concerned_and_says_so() {
     logs("");
-    let fleet = Fleet::warm("overflow").await;
+    let fleet = Fleet::warm("overflow", on).await;
     fleet.invalidate_while_cut_off(1_000_001).await;
     assert_eq!(fleet.other_loads(&[Tier::Memory, Tier::Redis]).await, 0);
     assert_eq!(fleet.other_loads(&[Tier::Both]).await, KEYS.count() - 2);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use stampede::stats::RedisState;
-use test_support::{Server, eventually, free_port, logs};
+use test_support::{SOON, Server, eventually, free_port, logs};
 
 use crate::support::{Node, documented_acl, on, until_sharing};
 
@@ -75,18 +75,21 @@ async fn a_full_redis_still_serves_and_invalidates_and_fails_no_call() {
 #[tokio::test]
 async fn when_redis_fills_up_during_a_load_its_waiters_do_not_sit_out_the_lease() {
     let server = Server::start();
-    let builder = || on(server.url()).lease(Duration::from_secs(30));
-    let (holder, waiter) = (Node::ready(builder()).await, Node::ready(builder()).await);
-    let began = Instant::now();
-    tokio::join!(holder.slow(1, 1000), async {
-        eventually("the holder loads", async || holder.loads() == 1).await;
-        let fill = async {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-            server.command("CONFIG SET maxmemory 1");
-        };
-        tokio::join!(waiter.get(1), fill);
-    });
-    assert!(began.elapsed() < Duration::from_secs(15));
+    let (holder, waiter) = (
+        Node::ready(on(server.url())).await,
+        Node::ready(on(server.url())).await,
+    );
+    let (began, load) = (Instant::now(), holder.begin_load(1).await);
+    let key = server.keys().into_iter().find(|key| key.contains("slow"));
+    let record = || server.query::<Vec<String>>(&format!("HVALS {}", key.as_ref().unwrap()));
+    let uncontended = record();
+    let fill = async {
+        eventually("the waiter is noted", async || record() != uncontended).await;
+        server.command("CONFIG SET maxmemory 1");
+        load.await
+    };
+    tokio::join!(waiter.get(1), fill);
+    assert!(began.elapsed() < SOON);
     assert_eq!((holder.loads(), waiter.loads()), (1, 1));
 }
 

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use stampede::{Cache, CacheBuilder, Tier};
+use stampede::{CacheBuilder, Tier};
 use test_support::{Cluster, Proxy, Sentinels, Server, block_until, eventually};
 use tokio::time::sleep;
 
 use crate::rows::{COLD, HOUR, Origin, Rows};
-use crate::support::{PATIENT, blocking, on};
+use crate::support::{blocking, on, patient};
 
 const SHARED: [Tier; 2] = [Tier::Both, Tier::Redis];
 const KEYS: Range<u64> = 0..100;
@@ -152,19 +152,23 @@ async fn invalidations_that_never_reached_the_promoted_replica_are_repeated() {
 }
 
 fn until_replicated(primary: &Server, replica: &Server) {
-    block_until("the replica has every key", || {
-        replica.try_query("DBSIZE").ok() == Some(primary.query::<u64>("DBSIZE"))
+    let offset = |server: &Server| {
+        let info: redis::InfoDict = server.query("INFO replication");
+        info.get::<u64>("master_repl_offset").unwrap()
+    };
+    block_until("the replica follows", || {
+        let info = replica.try_query::<String>("INFO replication");
+        info.is_ok_and(|info| info.contains("master_link_status:up"))
     });
+    let written = offset(primary);
+    block_until("the replica has every write", || offset(replica) >= written);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_planned_failover_under_sentinels_undoes_no_invalidation() {
     const ROWS: Range<u64> = 0..1500;
     let (sentinels, origin) = (blocking(Sentinels::start), Origin::default());
-    let builder = || {
-        let builder = Cache::builder().redis_sentinel(sentinels.urls(), Sentinels::MASTER);
-        builder.namespace("test").redis_timeout(PATIENT)
-    };
+    let builder = || patient().redis_sentinel(sentinels.urls(), Sentinels::MASTER);
     let writer = Rows::ready(builder(), &origin).await;
     writer.warm(&[Tier::Both], ROWS).await;
     blocking(|| {
@@ -197,8 +201,7 @@ async fn a_planned_failover_under_sentinels_undoes_no_invalidation() {
 }
 
 fn across(cluster: &Cluster) -> CacheBuilder {
-    let builder = Cache::builder().redis_cluster(cluster.urls());
-    builder.namespace("test").redis_timeout(PATIENT)
+    patient().redis_cluster(cluster.urls())
 }
 
 fn primary_that(holds_log: bool, cluster: &Cluster) -> usize {
@@ -234,7 +237,7 @@ async fn a_snapshot_of_another_cluster_primary_undoes_no_invalidation() {
 async fn a_cluster_failover_that_breaks_no_connection_undoes_no_invalidation() {
     let (cluster, origin) = (blocking(|| Cluster::start(true)), Origin::default());
     // With no heartbeat, only a redirection can show the failover.
-    let writer = Rows::ready(across(&cluster).heartbeat(HOUR).offline_ttl(HOUR), &origin).await;
+    let writer = Rows::ready(across(&cluster).heartbeat(HOUR), &origin).await;
     writer.warm(&SHARED, KEYS).await;
     let node = primary_that(false, &cluster);
     let (primary, replica) = (&cluster.nodes[node], &cluster.nodes[node + 3]);
@@ -301,7 +304,7 @@ async fn a_second_write_on_the_old_primary_is_repeated_although_another_process_
 async fn a_cluster_primary_that_restarts_empty_is_sent_no_old_invalidation() {
     for holds_log in [true, false] {
         let (mut cluster, origin) = (blocking(|| Cluster::start(false)), Origin::default());
-        let rows = Rows::ready(across(&cluster).offline_ttl(HOUR), &origin).await;
+        let rows = Rows::ready(across(&cluster), &origin).await;
         change(&origin, &rows).await;
         assert_eq!(rows.invalidate_keys(KEYS).await, 0);
         // What came after the last heartbeat is sent again to every node.

@@ -27,9 +27,12 @@ pub fn warm_keys() -> Range<u64> {
 /// Keys from here on are never warmed.
 pub const COLD: u64 = 1 << 32;
 
-/// A cache with the default settings.
-pub fn defaults(url: impl AsRef<str>) -> CacheBuilder {
-    Cache::builder().redis(url).namespace("test")
+/// A cache with the default `redis_timeout`, for a test in which requests are to time out.
+pub fn impatient(url: impl AsRef<str>) -> CacheBuilder {
+    Cache::builder()
+        .redis(url)
+        .namespace("test")
+        .offline_ttl(HOUR)
 }
 
 /// Every row begins at version 0.
@@ -198,21 +201,10 @@ impl Rows {
         .await;
     }
 
-    /// Fails well before the default `offline_ttl` could end a copy.
     pub async fn until_up_to_date(&self, tiers: &[Tier], keys: Range<u64>) {
-        let took = eventually("no old value is served", async || {
+        eventually("no old value is served", async || {
             self.old_values(tiers, keys.clone()).await == 0
-        });
-        let took = took.await;
-        assert!(took < Duration::from_secs(8), "it took {took:?}");
+        })
+        .await;
     }
-}
-
-/// The most of these times that fall within any one second.
-pub fn busiest_second(times: &[Instant]) -> usize {
-    let within_a_second = |(index, &first): (usize, &Instant)| {
-        times[index..].partition_point(|&time| time - first < Duration::from_secs(1))
-    };
-    let counts = times.iter().enumerate().map(within_a_second);
-    counts.max().unwrap_or(0)
 }

@@ -2,24 +2,26 @@
 
 use std::time::Duration;
 
-use stampede::{Cache, CacheBuilder};
+use stampede::CacheBuilder;
 use test_support::{Sentinels, eventually};
 
 use crate::support::{
-    Node, Traffic, as_documented_user, blocking, documented_acl, documented_acl_after,
+    Node, Traffic, as_documented_user, blocking, documented_acl, documented_acl_after, patient,
     until_sharing,
 };
 
 fn under(sentinels: &Sentinels, master: &str) -> CacheBuilder {
-    let builder = Cache::builder().redis_sentinel(sentinels.urls(), master);
-    builder
-        .namespace("test")
-        .redis_timeout(Duration::from_secs(1))
+    patient().redis_sentinel(sentinels.urls(), master)
 }
+
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 async fn through(failover: impl FnOnce(&mut Sentinels)) {
     let mut sentinels = blocking(Sentinels::start);
-    let [first, second] = [(); 2].map(|()| Node::new(under(&sentinels, Sentinels::MASTER)));
+    let builder = under(&sentinels, Sentinels::MASTER)
+        .redis_timeout(TIMEOUT)
+        .lease(Traffic::LEASE);
+    let [first, second] = [(); 2].map(|()| Node::new(builder.clone()));
     until_sharing(&first, &second).await;
 
     let traffic = Traffic::start(&[&first, &second]);
@@ -36,7 +38,11 @@ async fn through(failover: impl FnOnce(&mut Sentinels)) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn when_the_primary_dies_no_call_fails_and_sharing_moves_to_the_replica() {
-    through(|sentinels| sentinels.primary.kill()).await;
+    through(|sentinels| {
+        sentinels.detect_failures();
+        sentinels.primary.kill();
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -64,7 +70,9 @@ async fn one_working_sentinel_is_enough_and_logins_and_names_are_checked() {
         .command("ACL SETUSER shop on >secret allcommands allkeys allchannels");
 
     let node = Node::ready(
-        under(&sentinels, Sentinels::MASTER).sentinel_primary_login(Some("shop"), "secret"),
+        under(&sentinels, Sentinels::MASTER)
+            .redis_timeout(TIMEOUT)
+            .sentinel_primary_login(Some("shop"), "secret"),
     )
     .await;
     assert!(

@@ -36,8 +36,6 @@ async fn loads_for_all(node: &Node) -> u64 {
 /// Values and locks are shared, and each kind of invalidation reaches both Redis and a peer's copies.
 /// Returns the state that the caches end in.
 async fn assert_shares_and_invalidates(builder: CacheBuilder) -> RedisState {
-    // Only an invalidation can then end a copy.
-    let builder = builder.offline_ttl(Duration::from_secs(3600));
     let (writer, peer) = (connected(&builder).await, connected(&builder).await);
     tokio::join!(writer.stampede(99, 20, 200), peer.stampede(99, 20, 200));
     assert_eq!(writer.loads() + peer.loads(), 1);

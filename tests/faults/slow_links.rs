@@ -4,21 +4,22 @@ use std::time::{Duration, Instant};
 
 use stampede::{Function, Rules, Tier};
 use test_support::{Proxy, Server, eventually};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use crate::rows::{COLD, COPIED, HOUR, Origin, Rows, defaults, warm_keys};
+use crate::rows::{COLD, COPIED, HOUR, Origin, Rows, impatient, warm_keys};
 use crate::support::on;
 
-/// Four times the default, as are the faults that are measured against it.
-const TIMEOUT: Duration = Duration::from_secs(1);
+/// Eight times the default, so that the faults that are measured against it dwarf a machine's stalls.
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 async fn stays_warm_when_redis_answers_after(latency: Duration) {
     // Shorter than the trouble, so copies last only if the log is followed meanwhile.
     const OFFLINE_TTL: Duration = Duration::from_secs(6);
     let (server, origin) = (Server::start(), Origin::default());
     let proxy = Proxy::start(server.port(), 0);
-    let reader = Rows::ready(defaults(proxy.url()).offline_ttl(OFFLINE_TTL), &origin).await;
+    let reader = Rows::ready(impatient(proxy.url()).offline_ttl(OFFLINE_TTL), &origin).await;
     let writer = Rows::ready(on(server.url()), &origin).await;
     reader.warm(&COPIED, warm_keys()).await;
 
@@ -64,8 +65,8 @@ async fn misses_do_not_queue_up_behind_a_redis_that_answers_just_in_time() {
     let reader = Rows::ready(on(proxy.url()).redis_timeout(TIMEOUT), &origin).await;
     reader.warm(&[Tier::Both], COLD..COLD + 1).await;
 
-    proxy.latency(TIMEOUT.mul_f64(0.6));
-    let (mut calls, mut pace) = (JoinSet::new(), interval(Duration::from_millis(4)));
+    proxy.latency(TIMEOUT / 2);
+    let (mut calls, mut pace) = (JoinSet::new(), interval(Duration::from_millis(2)));
     pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for key in 0..MISSES {
         pace.tick().await;
@@ -92,7 +93,7 @@ enum Transfer {
     Write,
 }
 
-/// Moves `count` values of `size` bytes at once, over a link that needs three timeouts for them.
+/// Moves `count` values of `size` bytes at once, over a link that needs 3 s for them.
 async fn small_requests_pass_large_values(transfer: Transfer, count: u64, size: usize) {
     let (server, origin) = (Server::start(), Origin::default());
     let proxy = Proxy::start(server.port(), 0);
@@ -120,7 +121,7 @@ async fn small_requests_pass_large_values(transfer: Transfer, count: u64, size: 
         get_all(&other, "a").await;
     }
 
-    proxy.bandwidth(Some(count * size as u64 / 3 / TIMEOUT.as_secs()));
+    proxy.bandwidth(Some(count * size as u64 / 3));
     let large = async {
         match transfer {
             Transfer::Read => get_all(&node, "b").await,
@@ -143,7 +144,7 @@ async fn small_requests_pass_large_values(transfer: Transfer, count: u64, size: 
         () = node.read_during(large) => {}
         () = small => {}
     }
-    assert!(began.elapsed() > 2 * TIMEOUT, "the link is not narrow");
+    assert!(began.elapsed() > TIMEOUT, "the link is not narrow");
     assert_eq!(origin.loads(warm_keys()), 0);
 }
 
@@ -162,43 +163,75 @@ async fn a_burst_of_large_writes_is_no_outage_and_holds_up_no_small_request() {
     small_requests_pass_large_values(Transfer::Write, 12, 1 << 20).await;
 }
 
-/// Starts `count` misses whose values of 20 KB go over a link of 1 MB/s.
-fn upload(rows: &Rows, proxy: &Proxy, count: u64) -> JoinSet<()> {
-    proxy.bandwidth(Some(1_000_000));
-    let documents = rows
-        .cache
-        .function::<u64, String>("document", Rules::new(HOUR));
-    let documents = documents.build().unwrap();
-    let miss = |key| {
-        let (documents, load) = (documents.clone(), async || Ok::<_, ()>("x".repeat(20_000)));
-        async move { drop(documents.key(&key).get(load).await) }
-    };
-    (0..count).map(miss).collect()
+/// Misses that have their locks, and whose values will take 20 s to cross the link.
+struct Uploads {
+    misses: JoinSet<()>,
+    gate: watch::Sender<bool>,
+}
+
+impl Uploads {
+    async fn prepare(rows: &Rows, proxy: &Proxy) -> Self {
+        const COUNT: u64 = 300;
+        let documents = rows
+            .cache
+            .function::<u64, String>("document", Rules::new(HOUR));
+        let (documents, gate) = (documents.build().unwrap(), watch::Sender::new(false));
+        let miss = |key| {
+            let (documents, gate) = (documents.clone(), gate.clone());
+            let load = async move || {
+                gate.subscribe().wait_for(|open| *open).await.unwrap();
+                Ok::<_, ()>("x".repeat(20_000))
+            };
+            async move { drop(documents.key(&key).get(load).await) }
+        };
+        let misses = (0..COUNT).map(miss).collect();
+        eventually("every load has begun", async || {
+            gate.receiver_count() as u64 == COUNT
+        })
+        .await;
+        proxy.bandwidth(Some(300_000));
+        Self { misses, gate }
+    }
+
+    fn start(self) -> JoinSet<()> {
+        self.gate.send_replace(true);
+        self.misses
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_invalidation_behind_a_queue_that_moves_is_no_outage() {
     let (server, origin) = (Server::start(), Origin::default());
     let proxy = Proxy::start(server.port(), 0);
-    let builder = on(proxy.url()).redis_timeout(TIMEOUT).lease(HOUR);
-    let rows = Rows::ready(builder, &origin).await;
-    let mut misses = upload(&rows, &proxy, 200);
-    for _ in 0..20 {
+    let rows = Rows::ready(on(proxy.url()).redis_timeout(TIMEOUT), &origin).await;
+    let mut misses = Uploads::prepare(&rows, &proxy).await.start();
+    for _ in 0..10 {
         misses.join_next().await;
     }
     let began = Instant::now();
-    rows.invalidate(Tier::Both, 0).await.unwrap();
-    assert!(began.elapsed() > TIMEOUT, "the link is not narrow");
+    let widen = async {
+        sleep(TIMEOUT * 5 / 4).await;
+        proxy.bandwidth(None);
+    };
+    let invalidate = async {
+        rows.invalidate(Tier::Both, 0).await.unwrap();
+        began.elapsed()
+    };
+    let (took, ()) = tokio::join!(invalidate, widen);
+    assert!(took > TIMEOUT, "the link is not narrow");
     assert!(rows.is_connected());
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_queue_that_would_let_leases_lapse_keeps_further_calls_out_of_it() {
+/// Has the queue form once `moment` has come.
+async fn a_long_queue_opens_the_breaker(moment: impl AsyncFnOnce(&Server, &Proxy)) {
     let (server, origin) = (Server::start(), Origin::default());
     let proxy = Proxy::start(server.port(), 0);
-    let rows = Rows::ready(on(proxy.url()).redis_timeout(TIMEOUT), &origin).await;
+    let builder = on(proxy.url()).redis_timeout(TIMEOUT).lease(3 * TIMEOUT);
+    let rows = Rows::ready(builder, &origin).await;
     rows.warm(&COPIED, warm_keys()).await;
-    let mut misses = upload(&rows, &proxy, 300);
+    let uploads = Uploads::prepare(&rows, &proxy).await;
+    moment(&server, &proxy).await;
+    let mut misses = uploads.start();
     eventually("the breaker opens", async || !rows.is_connected()).await;
     while misses.try_join_next().is_some() {}
     assert!(
@@ -206,8 +239,29 @@ async fn a_queue_that_would_let_leases_lapse_keeps_further_calls_out_of_it() {
         "the queue had drained to {}",
         misses.len()
     );
+    proxy.bandwidth(None);
+    proxy.latency(Duration::ZERO);
     misses.join_all().await;
     rows.until_connected().await;
     rows.old_values(&COPIED, warm_keys()).await;
     assert_eq!(origin.loads(warm_keys()), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_queue_that_would_let_leases_lapse_keeps_further_calls_out_of_it() {
+    a_long_queue_opens_the_breaker(async |_, _| {}).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn so_does_one_that_forms_between_two_requests_of_a_heartbeat() {
+    a_long_queue_opens_the_breaker(async |server, proxy| {
+        // The heartbeat that makes a new log goes on to read the pulse, once it has its reply.
+        proxy.latency(TIMEOUT / 3);
+        server.command("DEL test:{log}");
+        eventually("there is a new log", async || {
+            server.query("EXISTS test:{log}")
+        })
+        .await;
+    })
+    .await;
 }

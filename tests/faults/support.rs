@@ -1,16 +1,17 @@
 //! A cached function whose loads are counted, and traffic for it.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use stampede::stats::RedisState;
 use stampede::{Cache, CacheBuilder, cached};
-use test_support::eventually;
+use test_support::{LONG_LEASE, PATIENT, SOON, eventually};
 use tokio::task::{JoinHandle, JoinSet};
 
-/// Long enough that a busy machine is not taken for an outage.
-pub const PATIENT: Duration = Duration::from_secs(5);
+use crate::rows::HOUR;
 
 /// One process of a fleet, as far as Redis can tell.
 #[derive(Clone)]
@@ -19,11 +20,17 @@ pub struct Node {
     loads: Arc<AtomicU64>,
 }
 
-pub fn on(url: impl AsRef<str>) -> CacheBuilder {
+/// Settings under which neither a busy machine nor the end of `offline_ttl` decides a test.
+pub fn patient() -> CacheBuilder {
     Cache::builder()
-        .redis(url)
         .namespace("test")
         .redis_timeout(PATIENT)
+        .lease(LONG_LEASE)
+        .offline_ttl(HOUR)
+}
+
+pub fn on(url: impl AsRef<str>) -> CacheBuilder {
+    patient().redis(url)
 }
 
 const OPERATING: &str = include_str!("../../docs/operating.md");
@@ -78,6 +85,21 @@ impl Node {
 
     pub async fn get(&self, key: u64) {
         assert_eq!(self.slow(key, 0).await, 2 * key);
+    }
+
+    /// Starts a call, and returns it in the middle of its load. It gets no further until it is awaited.
+    pub async fn begin_load(&self, key: u64) -> impl Future<Output = u64> {
+        let (before, mut call) = (self.loads(), Box::pin(self.slow(key, 50)));
+        poll_fn(|task| {
+            assert!(call.as_mut().poll(task).is_pending());
+            if self.loads() > before {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+        call
     }
 
     /// Whether a call of `get` has to load.
@@ -160,6 +182,9 @@ pub struct Traffic {
 impl Traffic {
     pub const KEYS: u64 = 50;
 
+    /// For the nodes of a failover, which can lose the release of a lock.
+    pub const LEASE: Duration = Duration::from_secs(3);
+
     pub fn start(nodes: &[&Node]) -> Self {
         let stop = Arc::<AtomicBool>::default();
         let task = |(index, node): (usize, &&Node)| {
@@ -195,13 +220,11 @@ impl Traffic {
         self.stop.store(true, SeqCst);
         for task in self.tasks {
             // The worst case is a lock whose release was lost, which lasts for its lease.
-            assert!(task.await.unwrap() < Duration::from_secs(10));
+            assert!(task.await.unwrap() < SOON);
         }
         for node in nodes {
             for key in 0..Self::KEYS {
-                tokio::time::timeout(Duration::from_secs(10), node.get(key))
-                    .await
-                    .unwrap();
+                tokio::time::timeout(SOON, node.get(key)).await.unwrap();
             }
             assert!(
                 node.cache

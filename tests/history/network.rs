@@ -105,7 +105,9 @@ impl Network {
     }
 
     pub fn cluster(random: &mut fastrand::Rng) -> Self {
-        let servers = Cluster::start(false).nodes;
+        let cluster = Cluster::start(false);
+        cluster.detect_failures();
+        let servers = cluster.nodes;
         let proxies: Vec<_> = servers
             .iter()
             .map(|node| Proxy::start(node.port(), random.u64(..)))

@@ -7,6 +7,9 @@ use crate::{Server, block_until};
 const SLOTS: usize = 16384;
 const PRIMARIES: usize = 3;
 
+/// Nodes ping each other twice in this time, so with a short one a cluster forms quickly.
+const NODE_TIMEOUT_MS: u32 = 1500;
+
 /// Three primaries, which come first in `nodes`, and a replica of each if asked for.
 pub struct Cluster {
     /// Replica `3 + n` follows primary `n`.
@@ -14,7 +17,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Starts one, and waits until every node sees it whole.
+    /// Starts one, and waits until every node sees it whole. It takes no slow node for a dead one
+    /// unless told to [`detect_failures`](Self::detect_failures).
     pub fn start(with_replicas: bool) -> Self {
         let count = if with_replicas {
             2 * PRIMARIES
@@ -63,7 +67,19 @@ impl Cluster {
                         .contains("cluster_state:ok")
             });
         }
+        cluster.set_node_timeout(120_000);
         cluster
+    }
+
+    /// Has the nodes give up on one that is silent for 1.5 s. They also exchange news more often.
+    pub fn detect_failures(&self) {
+        self.set_node_timeout(NODE_TIMEOUT_MS);
+    }
+
+    fn set_node_timeout(&self, millis: u32) {
+        for node in &self.nodes {
+            node.command(&format!("CONFIG SET cluster-node-timeout {millis}"));
+        }
     }
 
     /// One node with these settings that holds every slot. Like a service that shards behind one
@@ -87,7 +103,7 @@ impl Cluster {
 /// Its bus is on its port plus 10,000: Redis 6 has no setting for that.
 fn node(settings: &str) -> Server {
     Server::with(&format!(
-        "cluster-enabled yes\ncluster-node-timeout 1500\nrepl-diskless-sync-delay 0\n\
+        "cluster-enabled yes\ncluster-node-timeout {NODE_TIMEOUT_MS}\nrepl-diskless-sync-delay 0\n\
          cluster-replica-validity-factor 0\nrepl-ping-replica-period 1\n{settings}"
     ))
 }

@@ -18,4 +18,4 @@ pub use proxy::Proxy;
 pub use sentinel::Sentinels;
 pub use server::{Server, free_port};
 pub use twemproxy::Twemproxy;
-pub use wait::{block_until, eventually};
+pub use wait::{LONG_LEASE, PATIENT, SOON, block_until, eventually};

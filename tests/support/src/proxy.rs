@@ -32,6 +32,7 @@ struct Conditions {
     message_delay: Duration,
     bytes_per_second: Option<u64>,
     silent: bool,
+    holding_replies: bool,
     refusing: bool,
     cuts: u64,
 }
@@ -47,6 +48,7 @@ struct Link {
 struct Links {
     requests: Link,
     replies: Link,
+    round_trips: AtomicU64,
 }
 
 impl Proxy {
@@ -112,6 +114,11 @@ impl Proxy {
         self.conditions.send_modify(|now| now.silent = on);
     }
 
+    /// While on, requests reach the server, and all that it sends is held.
+    pub fn hold_replies(&self, on: bool) {
+        self.conditions.send_modify(|now| now.holding_replies = on);
+    }
+
     /// While on, new connections are closed at once.
     pub fn refuse(&self, on: bool) {
         self.conditions.send_modify(|now| now.refusing = on);
@@ -130,6 +137,12 @@ impl Proxy {
     /// How many pieces of data clients have sent. For a lone caller, that is its round trips.
     pub fn requests(&self) -> u64 {
         self.links.requests.pieces.load(SeqCst)
+    }
+
+    /// As [`requests`](Self::requests), but pieces with no reply between them count as one. The
+    /// system splits a long request as it likes.
+    pub fn round_trips(&self) -> u64 {
+        self.links.round_trips.load(SeqCst)
     }
 }
 
@@ -152,6 +165,7 @@ async fn serve(
                 accepted,
                 conditions: conditions.clone(),
                 subscribed: AtomicBool::new(false),
+                awaits_reply: AtomicBool::new(false),
             };
             tokio::spawn(relay.run(client, links.clone(), random.fork()));
         }
@@ -164,6 +178,7 @@ struct Relay {
     accepted: Conditions,
     conditions: watch::Receiver<Conditions>,
     subscribed: AtomicBool,
+    awaits_reply: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -184,8 +199,8 @@ impl Relay {
         server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         let (up, down) = (Direction::ToServer, Direction::ToClient);
-        let requests = self.pass(up, from_client, to_server, &links.requests, random.fork());
-        let replies = self.pass(down, from_server, to_client, &links.replies, random.fork());
+        let requests = self.pass(up, from_client, to_server, &links, random.fork());
+        let replies = self.pass(down, from_server, to_client, &links, random.fork());
         let mut cut = self.conditions.clone();
         tokio::select! {
             biased;
@@ -201,16 +216,24 @@ impl Relay {
         direction: Direction,
         mut from: ReadHalf<'_>,
         mut to: WriteHalf<'_>,
-        link: &Link,
+        links: &Links,
         mut random: fastrand::Rng,
     ) -> io::Result<()> {
+        let is_request = direction == Direction::ToServer;
+        let link = match direction {
+            Direction::ToServer => &links.requests,
+            Direction::ToClient => &links.replies,
+        };
         let (hold, mut held) = mpsc::unbounded_channel();
         let read = async move {
             let mut buffer = vec![0; 256 * 1024];
             while let Ok(length @ 1..) = from.read(&mut buffer).await {
                 let piece = buffer[..length].to_vec();
                 link.pieces.fetch_add(1, SeqCst);
-                if direction == Direction::ToServer && subscribes(&piece) {
+                if !self.awaits_reply.swap(is_request, SeqCst) && is_request {
+                    links.round_trips.fetch_add(1, SeqCst);
+                }
+                if is_request && subscribes(&piece) {
                     self.subscribed.store(true, SeqCst);
                 }
                 let most = self.conditions.borrow().most_delay;
@@ -243,7 +266,7 @@ impl Relay {
         let mut conditions = self.conditions.clone();
         loop {
             let now = *conditions.borrow_and_update();
-            let open = !now.silent;
+            let open = !(now.silent || now.holding_replies && direction == Direction::ToClient);
             let mut due = sent + now.round_trip / 2;
             if direction == Direction::ToClient && self.subscribed.load(SeqCst) {
                 due += now.message_delay;

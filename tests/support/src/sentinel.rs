@@ -18,7 +18,8 @@ impl Sentinels {
     /// The name under which the primary is watched.
     pub const MASTER: &str = "main";
 
-    /// Starts them, and waits until they could fail over.
+    /// Starts them, and waits until they could fail over. They take no slow primary for a dead one
+    /// unless told to [`detect_failures`](Self::detect_failures).
     pub fn start() -> Self {
         let primary = Server::with("repl-diskless-sync-delay 0");
         let replica = Server::with(&format!("replicaof 127.0.0.1 {}", primary.port()));
@@ -30,8 +31,8 @@ impl Sentinels {
 
         let (name, port) = (Self::MASTER, primary.port());
         let settings = format!(
-            "sentinel monitor {name} 127.0.0.1 {port} 2\nsentinel down-after-milliseconds {name} 1000\n\
-             sentinel failover-timeout {name} 3000"
+            "sentinel monitor {name} 127.0.0.1 {port} 2\nsentinel down-after-milliseconds {name} 120000\n\
+             sentinel failover-timeout {name} 120000"
         );
         let sentinels: Vec<_> = (0..3).map(|_| Server::launch(&settings, true)).collect();
         for sentinel in &sentinels {
@@ -45,6 +46,16 @@ impl Sentinels {
             primary,
             replica,
             sentinels,
+        }
+    }
+
+    /// Has them replace a primary that is silent for a second, and soon vote again after a tie.
+    pub fn detect_failures(&self) {
+        for sentinel in &self.sentinels {
+            sentinel.command(&format!(
+                "SENTINEL SET {} down-after-milliseconds 1000 failover-timeout 3000",
+                Self::MASTER
+            ));
         }
     }
 

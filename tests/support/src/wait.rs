@@ -2,6 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+/// A `redis_timeout` under which a busy machine is not taken for an outage.
+pub const PATIENT: Duration = Duration::from_secs(20);
+
+/// A `lease` that does not lapse because a busy machine renews it late.
+pub const LONG_LEASE: Duration = Duration::from_secs(60);
+
+/// A bound that a busy machine meets, and that a wait for [`PATIENT`], for [`LONG_LEASE`] or for the
+/// default `patience` does not.
+pub const SOON: Duration = Duration::from_secs(15);
+
 const LIMIT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(5);
 
