@@ -162,7 +162,7 @@ async fn a_write_in_another_cache_during_a_batch_voids_only_its_own_item() {
 
 #[tokio::test]
 async fn a_batch_keeps_all_its_locks_past_their_lease_and_frees_them_when_it_is_cancelled() {
-    const LEASE: Duration = Duration::from_secs(1);
+    const LEASE: Duration = Duration::from_secs(2);
     let (fleet, runs) = (Fleet::start(), Runs::default());
     let table = async || {
         Table::new(
@@ -177,7 +177,7 @@ async fn a_batch_keeps_all_its_locks_past_their_lease_and_frees_them_when_it_is_
     let holder = tokio::spawn(table().await.get(Vec::from_iter(0..50)));
     load.reached().await;
     let waiter = tokio::spawn(table().await.get(Vec::from_iter(0..50)));
-    tokio::time::sleep(2 * LEASE).await;
+    tokio::time::sleep(LEASE * 3 / 2).await;
     assert_eq!(fleet.origin.loads(), 1);
 
     holder.abort();

@@ -39,6 +39,8 @@ async fn a_write_that_is_held_up_gains_no_life_and_serves_no_caller_past_it() {
     proxy.silence(true);
     load.release();
     fleet.origin.write();
+    // The load ends, and the value's life begins.
+    tokio::task::yield_now().await;
 
     sleep(3 * ttl).await;
     let late = spawn!(row(&node, ttl, 7));
@@ -91,7 +93,7 @@ async fn a_values_age_is_what_its_record_and_the_clock_of_redis_say() {
 #[tokio::test]
 async fn a_record_from_the_future_gives_a_copy_no_more_than_the_ttl() {
     let fleet = Fleet::start();
-    let (reader, ttl) = (fleet.node().await, Duration::from_millis(500));
+    let (reader, ttl) = (fleet.node().await, Duration::from_secs(2));
     row(&fleet.node().await, Duration::from_secs(60), 7)
         .await
         .unwrap();

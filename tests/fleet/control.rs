@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stampede::cached;
-use test_support::eventually;
+use test_support::{SOON, eventually};
 
 use crate::support::{Down, Fleet, Node, spawn};
 
@@ -84,10 +84,7 @@ async fn caches_that_waited_for_a_value_that_fails_cache_if_load_side_by_side() 
 
     first.release();
     let took = eventually("both load", async || fleet.origin.loads() == 3).await;
-    assert!(
-        took < Duration::from_secs(10),
-        "one waited out its patience"
-    );
+    assert!(took < SOON, "one waited out its patience");
     drop((second, third));
     for call in calls {
         assert_eq!(call.await.unwrap(), Ok(1));
@@ -137,7 +134,7 @@ async fn readers_beside_a_refresh_if_in_its_own_cache_get_the_value_that_redis_h
     let _refresh = spawn!(row(&node, Mode::Refresh));
     load.reached().await;
 
-    let read = tokio::time::timeout(Duration::from_secs(5), row(&node, Mode::Read));
+    let read = tokio::time::timeout(SOON, row(&node, Mode::Read));
     assert_eq!(read.await, Ok(Ok(1)));
 }
 

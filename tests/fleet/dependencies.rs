@@ -168,10 +168,9 @@ async fn a_value_with_a_thousand_dependencies_is_shared_and_checked_in_one_more_
     );
     page(&writer.cache, &loads).await;
     fleet.server.command("CONFIG RESETSTAT");
-    let before = proxy.requests();
+    let before = proxy.round_trips();
     page(&reader.cache, &loads).await;
-    // The second request is too long to be sure that it comes in one piece.
-    assert!(proxy.requests() - before <= 4);
+    assert_eq!(proxy.round_trips() - before, 2);
     assert_eq!((loads.load(SeqCst), fleet.server.calls("mget")), (1, 1));
 
     writer.cache.invalidate_tag("row:999").await.unwrap();

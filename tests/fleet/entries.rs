@@ -1,7 +1,8 @@
 //! `invalidate`, `expire`, `peek` and `set`, across caches.
 
-use std::task::{Context, Waker};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Wake, Waker};
 
 use stampede::{Rules, Tier, cached};
 use test_support::eventually;
@@ -123,6 +124,15 @@ async fn a_value_that_was_set_has_the_tags_of_its_key() {
     assert_eq!(row(&b, 7).await, Ok(2));
 }
 
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+    }
+}
+
 #[tokio::test]
 async fn a_set_that_is_cancelled_at_either_step_leaves_the_old_value_in_no_cache() {
     for written in [false, true] {
@@ -133,12 +143,14 @@ async fn a_set_that_is_cancelled_at_either_step_leaves_the_old_value_in_no_cache
         let mut set = Box::pin(async { row_entry(&node, 7).set(new).await });
 
         // A `set` claims the entry and then writes it, and goes no further than it is polled.
-        let (work, context) = (fleet.work(), &mut Context::from_waker(Waker::noop()));
+        let woken = Arc::<Woken>::default();
+        let waker = Waker::from(woken.clone());
+        let context = &mut Context::from_waker(&waker);
+        proxy.hold_replies(true);
         assert!(set.as_mut().poll(context).is_pending());
-        eventually("the entry is claimed", async || fleet.work() > work).await;
+        proxy.hold_replies(false);
+        eventually("the claim is answered", async || woken.0.load(SeqCst)).await;
         if written {
-            // Nothing shows when the reply to the claim has arrived.
-            tokio::time::sleep(Duration::from_millis(300)).await;
             let _ = hold_reply(&fleet, &proxy, || set.as_mut().poll(context)).await;
         }
         drop(set);

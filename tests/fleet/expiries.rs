@@ -7,7 +7,7 @@ use test_support::eventually;
 
 use crate::support::{Down, Fleet, Node, spawn};
 
-#[cached(ttl = ttl, strategy = "stale", tags("row:{id}"), entry = row_entry, skip(node), cache = node.cache)]
+#[cached(ttl = ttl, strategy = "stale", background = false, tags("row:{id}"), entry = row_entry, skip(node), cache = node.cache)]
 async fn row(node: &Node, ttl: Duration, id: u32) -> Result<u32, Down> {
     node.origin.read().await
 }

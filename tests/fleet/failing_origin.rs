@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use stampede::{Cache, cached};
-use test_support::Server;
+use test_support::{SOON, Server};
 
 use crate::support::{Down, workers};
 
@@ -18,7 +18,7 @@ async fn fail<E>(error: E) -> Result<u32, E> {
 }
 
 /// Returns the number of loads.
-fn assert_all_fail_within_4_s<F, E: Send>(call: fn(Cache) -> F) -> u32
+fn assert_all_fail_soon<F, E: Send>(call: fn(Cache) -> F) -> u32
 where
     F: Future<Output = Result<u32, E>> + Send + 'static,
 {
@@ -33,34 +33,35 @@ where
     println!("loads, errors and time by process: {reports:?}");
     for &(_, errors, took) in &reports {
         assert_eq!(errors, 100);
-        assert!(took < Duration::from_secs(4), "{took:?}");
+        // One after another, the loads of a single process would take 20 s.
+        assert!(took < SOON, "{took:?}");
     }
     reports.iter().map(|(loads, ..)| loads).sum()
 }
 
 #[test]
-fn a_clone_error_answers_everyone_within_4_s_from_at_most_16_loads() {
+fn a_clone_error_answers_everyone_soon_from_at_most_16_loads() {
     #[cached(ttl = "1h", skip(cache), cache = cache)]
     async fn row(cache: Cache) -> Result<u32, Down> {
         fail(Down).await
     }
-    assert!(assert_all_fail_within_4_s(row) <= 16);
+    assert!(assert_all_fail_soon(row) <= 16);
 }
 
 #[test]
-fn a_shared_error_answers_everyone_within_4_s_from_at_most_16_loads() {
+fn a_shared_error_answers_everyone_soon_from_at_most_16_loads() {
     #[cached(ttl = "1h", share_errors = true, skip(cache), cache = cache)]
     async fn row(cache: Cache) -> io::Result<u32> {
         fail(io::Error::other("down")).await
     }
-    assert!(assert_all_fail_within_4_s(row) <= 16);
+    assert!(assert_all_fail_soon(row) <= 16);
 }
 
 #[test]
-fn an_error_that_cannot_be_shared_gives_everyone_their_own_within_4_s() {
+fn an_error_that_cannot_be_shared_gives_everyone_their_own_soon() {
     #[cached(ttl = "1h", skip(cache), cache = cache)]
     async fn row(cache: Cache) -> io::Result<u32> {
         fail(io::Error::other("down")).await
     }
-    assert_eq!(assert_all_fail_within_4_s(row), 800);
+    assert_eq!(assert_all_fail_soon(row), 800);
 }

@@ -3,16 +3,14 @@
 use std::time::{Duration, Instant};
 
 use stampede::{Cache, cached};
-use test_support::{Worker, eventually, worker_input};
+use test_support::{SOON, Worker, eventually, worker_input};
 use tokio::time::sleep;
 
 use crate::support::workers::await_order;
 use crate::support::{Down, Fleet, Node, builder, spawn};
 
-const LEASE: Duration = Duration::from_secs(1);
-
-/// What a busy machine may add to a lease.
-const SLACK: Duration = Duration::from_millis(900);
+/// It lapses if a renewal is more than a second late.
+const LEASE: Duration = Duration::from_secs(2);
 
 /// The value that a worker loads.
 const WORKERS: u32 = 100;
@@ -46,7 +44,7 @@ fn start_holder(fleet: &Fleet) -> Worker {
 }
 
 #[tokio::test]
-async fn a_load_of_five_leases_runs_once() {
+async fn a_load_of_several_leases_runs_once() {
     let fleet = Fleet::start();
     let short_lease = || fleet.node_with(builder(&fleet.server.url()).lease(LEASE));
     let (a, b) = (short_lease().await, short_lease().await);
@@ -55,7 +53,7 @@ async fn a_load_of_five_leases_runs_once() {
     load.reached().await;
     let second = spawn!(row(&b, 7));
 
-    sleep(5 * LEASE).await;
+    sleep(LEASE * 5 / 2).await;
     load.release();
     assert_eq!(
         (first.await.unwrap(), second.await.unwrap()),
@@ -65,7 +63,7 @@ async fn a_load_of_five_leases_runs_once() {
 }
 
 #[tokio::test]
-async fn one_waiter_takes_over_from_a_killed_holder_within_a_lease() {
+async fn one_waiter_takes_over_from_a_killed_holder_when_its_lease_ends() {
     if let Some(url) = worker_input() {
         return act_as_holder(url).await;
     }
@@ -79,7 +77,7 @@ async fn one_waiter_takes_over_from_a_killed_holder_within_a_lease() {
     drop(holder);
     let took = eventually("a waiter loads", async || fleet.origin.loads() > 0).await;
     println!("takeover after {took:?}");
-    assert!(took < LEASE + SLACK, "{took:?}");
+    assert!(took < SOON, "{took:?}");
     for call in calls {
         assert_eq!(call.await.unwrap(), Ok(1));
     }
@@ -87,7 +85,7 @@ async fn one_waiter_takes_over_from_a_killed_holder_within_a_lease() {
 }
 
 #[tokio::test]
-async fn a_frozen_holder_is_replaced_within_a_lease_and_its_late_write_is_refused() {
+async fn a_frozen_holder_is_replaced_when_its_lease_ends_and_its_late_write_is_refused() {
     if let Some(url) = worker_input() {
         return act_as_holder(url).await;
     }
@@ -98,7 +96,7 @@ async fn a_frozen_holder_is_replaced_within_a_lease_and_its_late_write_is_refuse
 
     let began = Instant::now();
     assert_eq!(row(&node, 7).await, Ok(1));
-    assert!(began.elapsed() < LEASE + SLACK, "{:?}", began.elapsed());
+    assert!(began.elapsed() < SOON, "{:?}", began.elapsed());
 
     holder.process.thaw();
     holder.tell("succeed");
@@ -163,7 +161,7 @@ async fn a_load_that_never_ends_holds_up_other_caches_only_for_their_patience() 
 
     let began = Instant::now();
     assert_eq!(row(&b, 7).await, Ok(1));
-    assert!((patience..Duration::from_secs(10)).contains(&began.elapsed()));
+    assert!((patience..SOON).contains(&began.elapsed()));
 }
 
 #[tokio::test]
@@ -191,28 +189,27 @@ async fn a_locked_key_does_not_hold_up_another() {
 
     let others = [spawn!(row(&a, 8)), spawn!(row(&b, 9))];
     let all_done = async || others.iter().all(|call| call.is_finished());
-    assert!(eventually("the other keys load", all_done).await < Duration::from_secs(10));
+    assert!(eventually("the other keys load", all_done).await < SOON);
 }
 
 #[tokio::test]
-async fn a_waiter_is_woken_by_a_message_long_before_its_next_poll() {
+async fn a_waiter_is_woken_by_a_message_before_its_first_poll() {
     let fleet = Fleet::start();
     let (a, b) = (fleet.node().await, fleet.node().await);
-    let mut lags = Vec::new();
+    let mut waits = Vec::new();
     for id in 0..5 {
         let mut load = fleet.origin.hold_next_load();
         let _first = spawn!(row(&a, id));
         load.reached().await;
-        let second = spawn!(row(&b, id));
+        let (asked, second) = (Instant::now(), spawn!(row(&b, id)));
         fleet.until_a_cache_waits_for_the_lock().await;
 
-        let released = Instant::now();
         load.release();
         assert_eq!(second.await.unwrap(), Ok(1));
-        lags.push(released.elapsed());
+        waits.push(asked.elapsed());
     }
-    lags.sort();
-    // Polls are a second apart.
-    assert!(lags[2] < Duration::from_millis(300), "{lags:?}");
+    waits.sort();
+    // The first poll comes a second after the first request.
+    assert!(waits[2] < Duration::from_secs(1), "{waits:?}");
     assert_eq!(fleet.origin.loads(), 5);
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use stampede::{ErrorKind, Errors, Origin, Rules, Tier};
-use test_support::{Proxy, Worker, eventually, worker_input};
+use test_support::{Proxy, SOON, Worker, eventually, worker_input};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -24,8 +24,14 @@ type Shared = Arc<Mutex<Meter>>;
 
 const LOAD: Duration = Duration::from_millis(30);
 
-/// Each cache asks for `keys` cold keys at once.
-fn demand(nodes: &[Node], origin: &Origin, keys: u32) -> (JoinSet<()>, Shared) {
+async fn until_peak(meter: &Shared, peak: u32) {
+    let (meter, what) = (meter.clone(), "enough loads run together");
+    let is_reached = move || std::future::ready(meter.lock().unwrap().peak >= peak);
+    eventually(what, is_reached).await;
+}
+
+/// Each cache asks for `keys` cold keys at once. No load ends before `peak` have run together.
+fn demand(nodes: &[Node], origin: &Origin, keys: u32, peak: u32) -> (JoinSet<()>, Shared) {
     let (mut calls, meter) = (JoinSet::new(), Shared::default());
     for (number, node) in nodes.iter().enumerate() {
         for key in 0..keys {
@@ -40,6 +46,7 @@ fn demand(nodes: &[Node], origin: &Origin, keys: u32) -> (JoinSet<()>, Shared) {
                     meter.peak = meter.peak.max(meter.running);
                     meter.starts.push((Instant::now(), number));
                 }
+                until_peak(&meter, peak).await;
                 sleep(LOAD).await;
                 meter.lock().unwrap().running -= 1;
                 Ok::<_, ()>(0)
@@ -65,6 +72,7 @@ async fn concurrency_holds_across_caches_and_none_starves() {
         &nodes(&fleet, 5).await,
         &Origin::new("bank").concurrency(3),
         20,
+        3,
     );
     calls.join_all().await;
     let meter = meter.lock().unwrap();
@@ -83,7 +91,7 @@ async fn concurrency_holds_across_caches_and_none_starves() {
 async fn one_busy_cache_can_use_the_whole_limit() {
     let fleet = Fleet::start();
     let nodes = nodes(&fleet, 4).await;
-    let (calls, meter) = demand(&nodes[..1], &Origin::new("bank").concurrency(8), 80);
+    let (calls, meter) = demand(&nodes[..1], &Origin::new("bank").concurrency(8), 80, 8);
     calls.join_all().await;
     assert_eq!(meter.lock().unwrap().peak, 8);
 }
@@ -95,6 +103,7 @@ async fn a_rate_holds_across_caches() {
         &nodes(&fleet, 4).await,
         &Origin::new("bank").rate(40, Duration::from_secs(1)),
         20,
+        1,
     );
     let began = Instant::now();
     calls.join_all().await;
@@ -111,9 +120,8 @@ async fn a_rate_holds_across_caches() {
 async fn each_cache_keeps_to_its_share_while_redis_is_away_and_as_it_returns() {
     let mut fleet = Fleet::start();
     let nodes = nodes(&fleet, 4).await;
-    // Each learns from its heartbeat how many they are.
-    sleep(Duration::from_secs(2)).await;
-    let (calls, meter) = demand(&nodes, &Origin::new("bank").concurrency(8), 200);
+    fleet.until_counted(&nodes).await;
+    let (calls, meter) = demand(&nodes, &Origin::new("bank").concurrency(8), 200, 8);
     let started = async |count| {
         eventually("loads go on", async || {
             meter.lock().unwrap().starts.len() >= count
@@ -129,8 +137,8 @@ async fn each_cache_keeps_to_its_share_while_redis_is_away_and_as_it_returns() {
 }
 
 #[tokio::test]
-async fn the_permits_of_a_killed_process_come_back_within_a_lease() {
-    const LEASE: Duration = Duration::from_secs(1);
+async fn the_permits_of_a_killed_process_come_back_when_its_lease_ends() {
+    const LEASE: Duration = Duration::from_secs(2);
     let rules = || Rules::<u32>::new(HOUR).origin(&Origin::new("bank").concurrency(1));
     if let Some(url) = worker_input() {
         let rows = builder(&url)
@@ -152,12 +160,12 @@ async fn the_permits_of_a_killed_process_come_back_within_a_lease() {
     holder.hear("loading:");
     let rows = node.function(Tier::Both, rules());
     let waiter = tokio::spawn(async move { rows.key(&1).get(|| node.origin.read()).await });
-    sleep(2 * LEASE).await;
+    sleep(LEASE * 3 / 2).await;
     assert_eq!(fleet.origin.loads(), 0);
 
     drop(holder);
     let took = eventually("the waiter loads", async || waiter.is_finished()).await;
-    assert!(took < 2 * LEASE, "{took:?}");
+    assert!(took < SOON, "{took:?}");
 }
 
 #[tokio::test]
@@ -324,7 +332,7 @@ async fn a_pause_ends_on_time_while_several_caches_wait_it_out() {
     let get = async |node: usize| nodes[node].0.key(&node).get(|| fleet.origin.read()).await;
     let before = nodes[0].1.requests();
     let all = async { tokio::try_join!(get(0), get(1), get(2)) };
-    let all = tokio::time::timeout(Duration::from_secs(10), all).await;
+    let all = tokio::time::timeout(SOON, all).await;
     assert!(matches!(all, Ok(Ok(_))));
     let requests = nodes[0].1.requests() - before;
     assert!(requests < 20, "{requests} requests");
@@ -374,8 +382,13 @@ async fn of_two_builds_limits_the_higher_is_never_passed() {
         let call = |key: u32| {
             let (rows, meter) = (rows.clone(), meter.clone());
             let load = async move || {
-                meter.lock().unwrap().running += 1;
-                let running = meter.lock().unwrap().running;
+                let running = {
+                    let meter = &mut *meter.lock().unwrap();
+                    meter.running += 1;
+                    meter.peak = meter.peak.max(meter.running);
+                    meter.running
+                };
+                until_peak(&meter, 3).await;
                 sleep(LOAD).await;
                 meter.lock().unwrap().running -= 1;
                 Ok::<_, ()>(running)
@@ -391,21 +404,23 @@ async fn of_two_builds_limits_the_higher_is_never_passed() {
 
 #[tokio::test]
 async fn the_first_cache_back_from_a_long_outage_still_keeps_to_its_share() {
-    const HEARTBEAT: Duration = Duration::from_millis(50);
+    const HEARTBEAT: Duration = Duration::from_millis(100);
     let mut fleet = Fleet::start();
     let proxy = Proxy::start(fleet.server.port(), 0);
     let node = |url: String| fleet.node_with(builder(&url).heartbeat(HEARTBEAT).lease(HOUR));
-    let (first, _second) = (node(fleet.server.url()).await, node(proxy.url()).await);
-    sleep(20 * HEARTBEAT).await;
+    let nodes = [node(fleet.server.url()).await, node(proxy.url()).await];
+    fleet.until_counted(&nodes).await;
+    let first = &nodes[0];
     proxy.refuse(true);
     fleet.server.kill();
-    sleep(30 * HEARTBEAT).await;
+    // A lower count is believed after twenty heartbeats.
+    sleep(22 * HEARTBEAT).await;
     let origin = Origin::new("bank").concurrency(8);
-    let (calls, meter) = demand(std::slice::from_ref(&first), &origin, 1000);
-    eventually("loads go on", async || meter.lock().unwrap().peak > 0).await;
+    let (calls, meter) = demand(std::slice::from_ref(first), &origin, 1000, 4);
+    until_peak(&meter, 4).await;
     fleet.server.restart();
     eventually("it is back", async || first.cache.ready().await.is_ok()).await;
-    sleep(4 * HEARTBEAT).await;
+    sleep(2 * HEARTBEAT).await;
     drop(calls);
     assert_eq!(meter.lock().unwrap().peak, 4);
 }
@@ -416,7 +431,7 @@ async fn a_nested_call_gets_its_turn_under_a_rate_that_a_nearer_cache_would_use_
     let (near, (far, proxy)) = (fleet.node().await, fleet.proxied_node().await);
     proxy.latency(Duration::from_millis(40));
     let origin = Origin::new("bank").rate(10, Duration::from_secs(1));
-    let (_calls, meter) = demand(&[near], &origin, 100);
+    let (_calls, meter) = demand(&[near], &origin, 100, 1);
     let rows = far.function(Tier::Both, Rules::new(HOUR).origin(&origin));
     let inner = async || rows.key("inner").get(|| far.origin.read()).await;
     assert_eq!(rows.key("outer").get(inner).await, Ok(1));
@@ -461,6 +476,7 @@ async fn an_origins_key_is_not_among_the_first_to_expire() {
     let (calls, _) = demand(
         &[fleet.node().await],
         &Origin::new("bank").concurrency(1),
+        1,
         1,
     );
     calls.join_all().await;

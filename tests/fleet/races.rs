@@ -1,8 +1,7 @@
 //! Work that began before an invalidation leaves nothing behind, and later callers do not join it.
 
-use std::time::Duration;
-
 use stampede::{Rules, Tier, cached};
+use test_support::SOON;
 
 use crate::support::{Down, Fleet, HOUR, Node, TIERS, hold_reply, spawn};
 
@@ -114,7 +113,7 @@ async fn a_caller_after_an_invalidation_neither_joins_nor_waits_for_a_load_from_
         load.reached().await;
         let new = write(&writer, case).await;
 
-        let later = tokio::time::timeout(Duration::from_secs(10), async {
+        let later = tokio::time::timeout(SOON, async {
             let at_writer = get(&writer, case).await;
             loader.catch_up_with(&writer).await;
             (at_writer, get(&loader, case).await)

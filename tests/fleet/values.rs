@@ -1,13 +1,12 @@
 //! Which values make the trip through Redis, and what becomes of those that cannot.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use redis::Commands;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stampede::cached;
-use test_support::{eventually, logs};
+use test_support::{SOON, eventually, logs};
 
 use crate::support::{Down, Fleet, Node, spawn};
 
@@ -62,10 +61,7 @@ async fn caches_that_waited_for_a_value_that_does_not_read_back_load_side_by_sid
 
     first.release();
     let took = eventually("both load", async || fleet.origin.loads() == 3).await;
-    assert!(
-        took < Duration::from_secs(10),
-        "one waited out its patience"
-    );
+    assert!(took < SOON, "one waited out its patience");
     drop((second, third));
     for call in calls {
         assert_eq!(call.await.unwrap(), Ok(Lossy { row: 1 }));

@@ -8,7 +8,7 @@ pub mod workers;
 use std::time::Duration;
 
 use stampede::{Cache, CacheBuilder, Function, Rules, Tier};
-use test_support::{Proxy, Server, eventually};
+use test_support::{LONG_LEASE, PATIENT, Proxy, Server, eventually};
 
 pub use self::monitor::Monitor;
 pub use self::origin::{Down, Origin};
@@ -34,7 +34,8 @@ pub fn builder(url: &str) -> CacheBuilder {
     Cache::builder()
         .redis(url)
         .namespace(NAMESPACE)
-        .redis_timeout(Duration::from_secs(5))
+        .redis_timeout(PATIENT)
+        .lease(LONG_LEASE)
         .offline_ttl(HOUR)
 }
 
@@ -73,6 +74,24 @@ impl Fleet {
             self.node_with(builder(&proxy.url()).heartbeat(HOUR)).await,
             proxy,
         )
+    }
+
+    /// Returns once each of these nodes, which are all that there are, knows how many they are.
+    pub async fn until_counted(&self, nodes: &[Node]) {
+        eventually("Redis has counted the nodes", async || {
+            self.server
+                .query::<Option<usize>>("HGET shop:{log} processes")
+                == Some(nodes.len())
+        })
+        .await;
+        // The heartbeat that brings an override brings the count too.
+        let mut control = redis::cmd("HSET");
+        control.arg(("shop:{log}", "control", "99999999999999 pause unused"));
+        control.exec(&mut self.server.connect()).unwrap();
+        eventually("each node has had a heartbeat since", async || {
+            (nodes.iter()).all(|node| !node.cache.stats().overrides.is_empty())
+        })
+        .await;
     }
 
     /// How many commands Redis has run, without the test's own questions.
@@ -137,16 +156,15 @@ macro_rules! spawn {
 
 pub(crate) use spawn;
 
-/// Runs `call` until Redis has answered it, and leaves the proxy silent with that answer in it.
+/// Runs `call` until Redis has answered its first request about an entry, and leaves the proxy silent
+/// with that answer in it.
 pub async fn hold_reply<T>(fleet: &Fleet, proxy: &Proxy, call: impl FnOnce() -> T) -> T {
-    let (work, requests) = (fleet.work(), proxy.requests());
-    fleet.server.process().freeze();
+    let monitor = Monitor::start(&fleet.server);
+    proxy.hold_replies(true);
     let task = call();
-    eventually("the request is sent", async || proxy.requests() > requests).await;
-    // That may have been a heartbeat, and nothing shows which request the proxy has passed on.
-    tokio::time::sleep(Duration::from_millis(300)).await;
+    let answered = tokio::task::spawn_blocking(|| monitor.until_a_word(stored::is_entry_key));
+    answered.await.unwrap();
     proxy.silence(true);
-    fleet.server.process().thaw();
-    eventually("Redis has answered", async || fleet.work() > work).await;
+    proxy.hold_replies(false);
     task
 }

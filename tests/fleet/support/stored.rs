@@ -42,6 +42,11 @@ impl Record {
     }
 }
 
+pub fn is_entry_key(word: &str) -> bool {
+    let others = [":version:", ":pulse", ":{log}", ":origin:", ":events"];
+    word.starts_with(NAMESPACE) && !others.iter().any(|kind| word.contains(kind))
+}
+
 impl Fleet {
     pub fn version_keys(&self) -> Vec<String> {
         self.server.query(&format!("KEYS {NAMESPACE}:version:*"))
@@ -49,11 +54,7 @@ impl Fleet {
 
     pub fn entry_keys(&self) -> Vec<String> {
         let mut keys = self.server.keys();
-        keys.retain(|key| {
-            ![":version:", ":pulse", ":{log}", ":origin:"]
-                .iter()
-                .any(|kind| key.contains(kind))
-        });
+        keys.retain(|key| is_entry_key(key));
         keys
     }
 

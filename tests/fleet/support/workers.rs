@@ -5,16 +5,18 @@ use serde::de::DeserializeOwned;
 use stampede::Cache;
 use test_support::{Server, Worker, worker_input};
 
-use super::builder;
+use super::{HOUR, builder};
 
 /// In a worker, runs `work` with a cache that has yet to connect, reports its result and exits.
 /// In the test itself, does nothing.
+///
+/// The cache has no heartbeat, whose commands would count how long the machine took.
 pub fn serve<R: Serialize>(work: impl AsyncFnOnce(Cache) -> R) {
     let Some(url) = worker_input() else { return };
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    let cache = builder(&url).build().unwrap();
+    let cache = builder(&url).heartbeat(HOUR).build().unwrap();
     println!("ready:");
     await_order();
     let report = runtime.unwrap().block_on(work(cache));
