@@ -127,7 +127,9 @@ impl Fleet {
 
     /// Changes `control`, and waits for each process to report after reading it.
     pub async fn ask(&self, edits: Vec<Edit>) -> Result<Answers> {
-        self.ask_within(edits, REPORT_WAIT).await
+        // A fleet that allows Redis more time needs more to answer, but the request does not last.
+        let wait = self.admin.redis_timeout.clamp(REPORT_WAIT, REPORTING);
+        self.ask_within(edits, wait).await
     }
 
     pub async fn ask_within(&self, mut edits: Vec<Edit>, wait: Duration) -> Result<Answers> {

@@ -225,7 +225,9 @@ fn functions_are_known_after_their_processes_end_and_after_redis_loses_the_list(
     });
     drop(service);
     assert_has(
-        &shop.ok("invalidate shop::user tenant=hush id=1"),
+        &shop
+            .impatient()
+            .ok("invalidate shop::user tenant=hush id=1"),
         "Redis held 1 entry",
     );
 }

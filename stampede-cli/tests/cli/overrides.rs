@@ -153,7 +153,7 @@ fn an_override_that_no_process_confirms_is_a_failure() {
     });
     shop.top_of(1);
     service.0.process.freeze();
-    let run = shop.run("pause shop::local");
+    let run = shop.impatient().run("pause shop::local");
     assert_has(&run.out, "confirmed by 0 of 1");
     assert_eq!(run.code, Some(1));
 }

@@ -32,10 +32,16 @@ pub fn deploy() -> (Server, Deployment) {
 
 impl Deployment {
     pub fn new(settings: Value) -> Self {
-        // A busy machine must not look like an outage.
+        // A busy machine must not look like an outage, or like a process that has died.
         Self(settings)
             .with("namespace", "shop")
-            .with("redis_timeout", "5s")
+            .with("redis_timeout", "20s")
+            .with("lease", "1m")
+    }
+
+    /// For a command that would otherwise wait long for a process that cannot answer.
+    pub fn impatient(&self) -> Self {
+        self.with("redis_timeout", "1s")
     }
 
     pub fn with(&self, setting: &str, value: &str) -> Self {

@@ -48,7 +48,7 @@ fn origins_and_processes_that_do_not_answer_are_shown() {
     let frozen = shop.with("heartbeat", "5s").start();
     shop.top_of(3);
     frozen.0.process.freeze();
-    assert_eq!(shop.top_of(2)["silent_processes"], 1);
+    assert_eq!(shop.impatient().top_of(2)["silent_processes"], 1);
 }
 
 #[test]
