@@ -95,7 +95,8 @@ async fn dropping_the_last_clone_of_a_cache_releases_its_values() {
 
 #[test]
 fn releasing_many_values_does_not_hold_up_the_librarys_timers() {
-    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+    use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+    static CHECKED: AtomicBool = AtomicBool::new(false);
     static DROPPED: AtomicU32 = AtomicU32::new(0);
     const VALUES: u32 = 10_000;
 
@@ -104,9 +105,10 @@ fn releasing_many_values_does_not_hold_up_the_librarys_timers() {
 
     impl Drop for Slow {
         fn drop(&mut self) {
-            if std::thread::current().name() == Some("stampede") {
+            if std::thread::current().name() == Some("stampede") && !CHECKED.load(SeqCst) {
                 DROPPED.fetch_add(1, SeqCst);
-                std::thread::sleep(std::time::Duration::from_micros(20));
+                // In all, far longer than a busy machine holds up the test.
+                std::thread::sleep(ms(1) / 2);
             }
         }
     }
@@ -138,6 +140,7 @@ fn releasing_many_values_does_not_hold_up_the_librarys_timers() {
                 .await
                 .is_err()
         );
+        CHECKED.store(true, SeqCst);
         assert!(DROPPED.load(SeqCst) < VALUES * 9 / 10);
     });
 }
