@@ -1,5 +1,6 @@
 //! An origin's limits, and its errors, across caches.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,6 +17,8 @@ use crate::support::{Fleet, HOUR, Node, builder};
 struct Meter {
     running: u32,
     peak: u32,
+    /// No load ends meanwhile.
+    held: bool,
     /// With the number of the cache.
     starts: Vec<(Instant, usize)>,
 }
@@ -48,6 +51,9 @@ fn demand(nodes: &[Node], origin: &Origin, keys: u32, peak: u32) -> (JoinSet<()>
                 }
                 until_peak(&meter, peak).await;
                 sleep(LOAD).await;
+                while meter.lock().unwrap().held {
+                    sleep(LOAD).await;
+                }
                 meter.lock().unwrap().running -= 1;
                 Ok::<_, ()>(0)
             };
@@ -116,6 +122,25 @@ async fn a_rate_holds_across_caches() {
     }
 }
 
+/// A cache that asks for permits a second time has had the answer to the first.
+async fn until_each_has_news_of_the_permits(fleet: &Fleet, caches: usize) {
+    let keys: Vec<String> = fleet.server.query("KEYS *:origin:*");
+    let requests = || {
+        let mut fields: HashMap<String, String> =
+            fleet.server.query(&format!("HGETALL {}", keys[0]));
+        fields.retain(|name, _| name != "next" && name != "paused");
+        fields
+    };
+    for _ in 0..2 {
+        let before = requests();
+        eventually("each cache has asked again", async || {
+            let is_new = |(cache, request): &(_, _)| before.get(cache) != Some(request);
+            requests().into_iter().filter(is_new).count() == caches
+        })
+        .await;
+    }
+}
+
 #[tokio::test]
 async fn each_cache_keeps_to_its_share_while_redis_is_away_and_as_it_returns() {
     let mut fleet = Fleet::start();
@@ -129,7 +154,15 @@ async fn each_cache_keeps_to_its_share_while_redis_is_away_and_as_it_returns() {
         .await
     };
     started(100).await;
+    // A cache that has not heard of another's last permit may pass the limit until that load ends.
+    meter.lock().unwrap().held = true;
+    eventually("every permit is in use", async || {
+        meter.lock().unwrap().running == 8
+    })
+    .await;
+    until_each_has_news_of_the_permits(&fleet, nodes.len()).await;
     fleet.server.kill();
+    meter.lock().unwrap().held = false;
     started(300).await;
     fleet.server.restart();
     calls.join_all().await;
