@@ -86,6 +86,12 @@ pub mod __admin {
     pub use crate::api::admin::*;
 }
 
+/// What the simulator calls.
+#[cfg(stampede_simulation)]
+pub mod __simulation {
+    pub use crate::base::simulation::{Connecting, Environment, Stream};
+}
+
 /// What the attribute's output calls. It may change in any release.
 #[doc(hidden)]
 pub mod __private {

@@ -1,14 +1,21 @@
 //! Monotonic time that includes time spent suspended. No sum of times overflows.
 
+use std::borrow::Cow;
 use std::ops::{Add, Sub};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::time::Sleep;
 
 use super::driver;
+
+/// The time that the driver's timers follow. Tokio's type would follow a caller's paused clock.
+#[cfg(not(stampede_simulation))]
+pub(crate) type DriverInstant = std::time::Instant;
+#[cfg(stampede_simulation)]
+pub(crate) type DriverInstant = tokio::time::Instant;
 
 /// Every longer duration is cut to this, ten years, which both tokio and Redis accept.
 pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
@@ -41,8 +48,8 @@ impl Time {
         self.offset_by(Self(millis.clamp(-LIMIT, LIMIT) * 1_000_000))
     }
 
-    fn of(instant: Instant) -> Self {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    fn of(instant: std::time::Instant) -> Self {
+        static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
         // A clock that was paused before the start was taken is behind it.
         Self(0) + instant.saturating_duration_since(*START)
             - START.saturating_duration_since(instant)
@@ -140,16 +147,17 @@ impl Clock {
     }
 
     /// The runtime whose timers follow this clock.
-    pub fn runtime(&self) -> &Handle {
+    pub fn runtime(&self) -> Cow<'_, Handle> {
         match self {
             Self::System => driver::handle(),
-            Self::Runtime(runtime) => runtime,
+            Self::Runtime(runtime) => Cow::Borrowed(runtime),
         }
     }
 
     /// A timer that works under any executor, and after the caller's runtime has ended.
     pub fn sleep(&self, duration: Duration) -> Sleep {
-        let _entered = self.runtime().enter();
+        let runtime = self.runtime();
+        let _entered = runtime.enter();
         tokio::time::sleep(duration.min(FOREVER))
     }
 
@@ -163,6 +171,16 @@ impl Clock {
     }
 }
 
+#[cfg(stampede_simulation)]
+mod system {
+    pub use self::now as upper_bound;
+
+    pub fn now() -> super::Time {
+        super::Time::default() + (crate::base::simulation::environment().now)()
+    }
+}
+
+#[cfg(not(stampede_simulation))]
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod system {
     use rustix::time::{ClockId, clock_gettime};
@@ -206,7 +224,7 @@ mod system {
     }
 }
 
-#[cfg(not(any(target_os = "linux", target_os = "android")))]
+#[cfg(not(any(stampede_simulation, target_os = "linux", target_os = "android")))]
 mod system {
     pub use self::now as upper_bound;
 
@@ -219,6 +237,6 @@ mod system {
 
     #[cfg(not(unix))]
     pub fn now() -> super::Time {
-        super::Time::of(super::Instant::now())
+        super::Time::of(std::time::Instant::now())
     }
 }

@@ -78,12 +78,15 @@ impl<const N: usize> Hex<N> {
 }
 
 /// 64 bits that no other process will pick.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Token(pub u64);
 
 impl Token {
     /// Seeded by the system, so a program that seeds its own generators cannot repeat a token.
     pub fn random() -> Self {
+        if cfg!(stampede_simulation) {
+            return Self(fastrand::u64(..));
+        }
         Self(RandomState::new().hash_one(()))
     }
 

@@ -3,4 +3,6 @@
 pub mod clock;
 pub mod digest;
 pub mod driver;
+#[cfg(stampede_simulation)]
+pub mod simulation;
 pub mod sync;

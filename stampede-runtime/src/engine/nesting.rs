@@ -34,8 +34,9 @@ pub(super) struct NestedWaits {
 
 /// A load and those that wait for it, as they were when this was made.
 pub(super) struct WaitingLoads {
-    /// By their addresses, each with the count of waits that had been added to it.
-    loads: foldhash::HashMap<usize, (Arc<RunningLoad>, u64)>,
+    /// Each with the count of waits that had been added to it.
+    loads: Vec<(Arc<RunningLoad>, u64)>,
+    addresses: foldhash::HashSet<usize>,
 }
 
 impl NestedWaits {
@@ -88,29 +89,30 @@ impl RunningLoad {
 
 impl WaitingLoads {
     pub fn find(load: &Arc<RunningLoad>) -> Self {
-        let (mut loads, mut next) = (foldhash::HashMap::default(), vec![load.clone()]);
+        let (mut loads, mut next) = (Vec::new(), vec![load.clone()]);
+        let mut addresses = foldhash::HashSet::default();
         while let Some(load) = next.pop() {
-            loads.entry(Arc::as_ptr(&load).addr()).or_insert_with(|| {
+            if addresses.insert(Arc::as_ptr(&load).addr()) {
                 let waits = locked(load.waits.lock()).clone();
                 next.extend(waits.live().map(|wait| wait.0.clone()));
                 next.extend(load.outer.clone());
-                (load, waits.added)
-            });
+                loads.push((load, waits.added));
+            }
         }
-        Self { loads }
+        Self { loads, addresses }
     }
 
     pub fn contains(&self, load: &Arc<RunningLoad>) -> bool {
-        self.loads.contains_key(&Arc::as_ptr(load).addr())
+        self.addresses.contains(&Arc::as_ptr(load).addr())
     }
 
     pub fn permits(&self) -> impl Iterator<Item = &Weak<HeldPermit>> {
-        self.loads.values().flat_map(|(load, _)| &load.permits)
+        self.loads.iter().flat_map(|(load, _)| &load.permits)
     }
 
     /// Resolves when there may be more.
     pub async fn changed(&self) {
-        let changes = self.loads.values().map(|(load, seen)| {
+        let changes = self.loads.iter().map(|(load, seen)| {
             Box::pin(async move {
                 let changed = load.changed.notified();
                 if locked(load.waits.lock()).added == *seen {

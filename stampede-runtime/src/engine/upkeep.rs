@@ -18,7 +18,7 @@ pub(super) fn start(engine: &Arc<Engine>) {
     let (mut last_round, mut rotated) = (engine.invalidations.snapshot(), engine.now());
     let rotation = ROTATION.max(engine.settings.longest_load());
     let weak = Arc::downgrade(engine);
-    driver::handle().spawn(async move {
+    driver::spawn(async move {
         loop {
             tokio::time::sleep(PERIOD).await;
             let Some(engine) = weak.upgrade() else { return };

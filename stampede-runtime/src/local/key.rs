@@ -14,6 +14,12 @@ use crate::encoding::key::Key;
 /// The most bytes in a short key. The function's number and the length take the other three.
 const SHORT: usize = 21;
 
+#[cfg(not(stampede_simulation))]
+type HashSeed = foldhash::fast::RandomState;
+/// Hashes decide what is evicted, which a simulated run must repeat.
+#[cfg(stampede_simulation)]
+type HashSeed = foldhash::fast::FixedState;
+
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum MapKey {
     Short(u64, u64, NonZeroU64),
@@ -91,7 +97,7 @@ impl Default for MapKey {
 impl KeyRef<'_> {
     #[inline]
     pub(super) fn hash_value(self) -> u64 {
-        static STATE: LazyLock<foldhash::fast::RandomState> = LazyLock::new(Default::default);
+        static STATE: LazyLock<HashSeed> = LazyLock::new(Default::default);
         match self {
             // `hash_one` is not inlined, and would take the words through memory.
             Self::Short(a, b, c) => {

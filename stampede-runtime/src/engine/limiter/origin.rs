@@ -13,6 +13,7 @@ use tokio::sync::{Notify, oneshot};
 use super::share::Share;
 use crate::base::clock::{FOREVER, Time};
 use crate::base::digest::Digest;
+use crate::base::driver;
 use crate::base::sync::locked;
 use crate::engine::Engine;
 use crate::model::error::{Error, ErrorKind};
@@ -224,7 +225,8 @@ impl OriginQueue {
 
     fn start_task(self: &Arc<Self>, state: &mut QueueState, engine: &Arc<Engine>) {
         if !std::mem::replace(&mut state.has_task, true) {
-            (engine.settings.clock.runtime()).spawn(self.clone().serve(engine.clone()));
+            let task = self.clone().serve(engine.clone());
+            driver::spawn_on(&engine.settings.clock.runtime(), task);
         }
     }
 

@@ -5,13 +5,14 @@
 //! longer be stored.
 
 use std::future::pending;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::runtime::{Handle, Id};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tokio::task::JoinHandle;
 use tracing::Span;
 
 use super::wait::Deadlines;
@@ -82,7 +83,7 @@ pub async fn start_refreshes(slots: &mut [Slot], body: &Body) {
     if let Some(first) = due.first() {
         let body = Body::InRefresh(body.clone(), load::span(&first.call, true, true));
         let running = (slot, call.engine.refreshes.subscribe());
-        spawn(async move {
+        driver::spawn_on(&runtime(), async move {
             refresh(due, body, alive_until).await;
             drop(running);
         });
@@ -143,8 +144,8 @@ pub async fn load_in_task(
 
     let own = async {
         match task.await {
-            Ok(Some(states)) => return states,
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Ok(Ok(Some(states))) => return states,
+            Ok(Err(panic)) => std::panic::resume_unwind(panic),
             _ => {}
         }
         // The runtime is shutting down, and will most likely drop this caller too.
@@ -244,11 +245,15 @@ fn waiters_of(slots: &[&mut Slot]) -> Vec<(Arc<Call>, Waiter<Outcome>)> {
         .collect()
 }
 
-pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-    runtime().spawn(task)
+/// The receiver gets the task's output or its panic.
+pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> oneshot::Receiver<std::thread::Result<T>> {
+    let (sender, output) = oneshot::channel();
+    let task = AssertUnwindSafe(task).catch_unwind();
+    driver::spawn_on(&runtime(), task.map(|output| drop(sender.send(output))));
+    output
 }
 
 /// The caller's, or under an executor other than tokio, the library's own.
 fn runtime() -> Handle {
-    Handle::try_current().unwrap_or_else(|_| driver::handle().clone())
+    Handle::try_current().unwrap_or_else(|_| driver::handle().into_owned())
 }

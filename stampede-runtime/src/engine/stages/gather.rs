@@ -5,10 +5,15 @@
 //! fills a run takes the waiting slots and goes on at once.
 
 use std::collections::hash_map::Entry;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::select;
+use tokio::sync::oneshot;
+
 use crate::base::clock::Time;
+use crate::base::driver;
 use crate::base::sync::locked;
 use crate::engine::call::{Call, Mode};
 use crate::engine::slot::{Slot, SlotState};
@@ -94,8 +99,9 @@ impl Gathering {
     async fn wait(self, longest: Duration) -> Option<Vec<Slot>> {
         let (clock, overdue) = (&self.call.engine.settings.clock, self.clone());
         let limit = clock.sleep(longest);
-        let watchdog = clock.runtime().spawn(async move {
-            limit.await;
+        let (_waiting, returned) = oneshot::channel::<()>();
+        driver::spawn_on(&clock.runtime(), async move {
+            select(pin!(limit), returned).await;
             drop(overdue);
         });
         clock.sleep(WAIT).await;
@@ -104,9 +110,7 @@ impl Gathering {
         while count() > std::mem::replace(&mut seen, count()) {
             tokio::task::yield_now().await;
         }
-        let guests = self.close();
-        watchdog.abort();
-        guests
+        self.close()
     }
 
     /// `None` if it was closed already.

@@ -1,5 +1,6 @@
 //! Waking those who wait for another process's lock or permit.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -20,7 +21,7 @@ const SLOWEST_POLL: Duration = Duration::from_millis(200);
 const STRIPES: usize = 256;
 
 pub(crate) struct Listeners {
-    waiting: Mutex<foldhash::HashMap<Digest, Vec<Arc<Notify>>>>,
+    waiting: Mutex<BTreeMap<Digest, Vec<Arc<Notify>>>>,
     count: AtomicU64,
     /// The count at the last wakeup of any scope that hashes here. With it a listener need not be
     /// registered before the request that may make it wait.

@@ -261,7 +261,7 @@ impl Connection {
     /// Starts to connect, unless that has been done. Returns when it was.
     fn start(self: &Arc<Self>) -> Time {
         *self.started.get_or_init(|| {
-            driver::handle().spawn(machine::run(self.clone()));
+            driver::spawn(machine::run(self.clone()));
             self.now()
         })
     }

@@ -3,6 +3,7 @@
 //! A [`Lock`] is also the permission to store. It may store if nothing has invalidated the entry
 //! since its grant and no later load has stored, whether or not its lease still runs.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Once};
 
@@ -27,7 +28,7 @@ const MAX_ORPHANED: usize = 10_000;
 
 pub(crate) struct Locks {
     connection: Arc<Connection>,
-    held: Mutex<foldhash::HashMap<Token, Lease>>,
+    held: Mutex<BTreeMap<Token, Lease>>,
     /// Locks that may be ours and that no load uses, because a request or a release got no answer.
     /// Left alone, they would make callers wait out a lease just as Redis returns.
     orphaned: Mutex<Vec<Arc<LockName>>>,
@@ -85,7 +86,7 @@ impl Locks {
 
     pub(super) fn prepare(self: &Arc<Self>, request: &LockRequest<'_>) -> Lock {
         self.renewer
-            .call_once(|| drop(driver::handle().spawn(self.clone().keep_renewing())));
+            .call_once(|| driver::spawn(self.clone().keep_renewing()));
         let entry = &request.entry;
         Lock {
             locks: self.clone(),
@@ -135,7 +136,7 @@ impl Locks {
             Class::Background
         };
         let (reply, locks) = (session.client.send_raw(class, vec![request]), self.clone());
-        driver::handle().spawn(async move {
+        driver::spawn(async move {
             match reply.await.remove(0) {
                 Err(Failure::Timeout(_) | Failure::Disconnected(_)) => locks.orphan(name),
                 reply => {

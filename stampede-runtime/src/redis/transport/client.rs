@@ -323,7 +323,7 @@ impl Router for ClientCore {
         if request.created().elapsed() > self.timeouts.request {
             request.time_out(&format!("{by}: still redirected: {error}"));
         }
-        driver::handle().spawn(async move {
+        driver::spawn(async move {
             tokio::time::sleep(REDIRECTION_PAUSE).await;
             self.send_to(&node, request.class(), [request]);
         });

@@ -10,7 +10,7 @@ use redis::{Value, from_redis_value_ref};
 use super::dial::{Dialer, ServerAddress};
 use super::request::{Class, Failure, Request, Timeouts};
 use super::socket::{Role, Socket};
-use crate::base::driver;
+use crate::base::clock::Clock;
 use crate::base::sync::locked;
 
 const SLOTS: usize = 16384;
@@ -140,10 +140,7 @@ impl Seeds {
         let (mut asked, mut cause) = (FuturesUnordered::new(), None);
         loop {
             asked.extend(waiting.next().map(ask));
-            let head_start = {
-                let _driver = driver::handle().enter();
-                tokio::time::sleep(HEAD_START)
-            };
+            let head_start = Clock::System.sleep(HEAD_START);
             tokio::select! {
                 biased;
                 answer = asked.next() => match answer {

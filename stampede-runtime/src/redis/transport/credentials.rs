@@ -129,7 +129,7 @@ impl Login {
         let start = || {
             let (sender, receiver) = watch::channel(None);
             let (source, rejected) = (source.clone(), rejected.clone());
-            driver::handle().spawn(async move {
+            driver::spawn(async move {
                 tokio::select! {
                     () = sender.closed() => {}
                     () = renew(source, &sender, &rejected) => {}

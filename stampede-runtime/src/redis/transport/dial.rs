@@ -116,6 +116,11 @@ impl Dialer {
 }
 
 async fn connect(address: &ServerAddress, limit: Duration) -> io::Result<Box<dyn Stream>> {
+    #[cfg(stampede_simulation)]
+    if let ServerAddress::Tcp(host, port) = address {
+        let connect = crate::base::simulation::environment().connect;
+        return Ok(Box::new(within(limit, connect(host.clone(), *port)).await?));
+    }
     match address {
         ServerAddress::Tcp(host, port) => {
             let stream = connect_to_any(

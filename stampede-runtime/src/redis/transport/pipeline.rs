@@ -6,13 +6,13 @@
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
-use std::time::Instant;
 
 use bytes::Bytes;
 use tokio::sync::SetOnce;
 
 use super::request::{Class, Failure, Reply, Request};
 use super::resp::{self, RawReply};
+use crate::base::clock::DriverInstant as Instant;
 use crate::base::sync::locked;
 
 pub(super) const CLOSED: &str = "the connection was closed";

@@ -8,7 +8,7 @@ use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{Context, Poll, Waker, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, mem, ptr};
 
 use redis::Value;
@@ -21,6 +21,7 @@ use super::dial::{Dialer, ServerAddress, Stream, closed_by_server};
 use super::pipeline::{CLOSED, InFlight, Pipeline};
 use super::request::{Class, Failure, Reply, Request, Script, Timeouts};
 use super::resp::{self, BUFFER_SIZE, Parser, RawReply};
+use crate::base::clock::DriverInstant as Instant;
 use crate::base::driver;
 use crate::base::sync::locked;
 
@@ -102,7 +103,7 @@ impl Socket {
                 dead: None,
             }),
         });
-        driver::handle().spawn(shared.clone().run(dialer.clone(), role));
+        driver::spawn(shared.clone().run(dialer.clone(), role));
         Self(shared)
     }
 

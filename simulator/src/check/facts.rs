@@ -1,0 +1,176 @@
+//! What several checks need to know about a run.
+
+use crate::history::{Call, Failure, History, Load, Moment, Source, Value};
+use crate::plan::{
+    Action, FaultKind, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, Plan, Tags, Topology, Write,
+};
+
+pub struct Facts<'a> {
+    pub plan: &'a Plan,
+    pub history: &'a History,
+    /// The longest that a healthy network takes to carry one message.
+    pub hop: Millis,
+    /// The longest that the round trips of one miss take on a healthy network.
+    pub slack: Millis,
+    pub disturbances: Vec<Disturbance>,
+}
+
+/// A time in which the fleet is not healthy: a fault and the recovery from it, or a parked call.
+#[derive(Clone, Copy)]
+pub struct Disturbance {
+    /// `None` for a parked call.
+    pub kind: Option<FaultKind>,
+    pub from: Millis,
+    /// When the fault itself ends.
+    pub ends: Millis,
+    pub recovered: Millis,
+}
+
+impl Disturbance {
+    /// Whether it can keep a running process from using Redis, or from doing its part in time.
+    pub fn isolates(&self) -> bool {
+        !matches!(self.kind, Some(FaultKind::Kill | FaultKind::LostMessages))
+    }
+
+    pub fn loses_data(&self) -> bool {
+        self.kind.is_some_and(FaultKind::loses_data)
+    }
+
+    /// Whether it stops futures from being polled.
+    pub fn suspends(&self) -> bool {
+        matches!(self.kind, None | Some(FaultKind::Freeze))
+    }
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(plan: &'a Plan, history: &'a History) -> Self {
+        let hop = if plan.topology == Topology::NoRedis { 0 } else { plan.latency + 1 };
+        let disturbance = |step: &crate::plan::Step| {
+            let (kind, from, length, recovery) = match step.action {
+                Action::Fault(fault, length) => (Some(fault.kind), step.at, length, fault.recovery()),
+                Action::Call(_, Some((after, Interruption::Park(length)))) => (None, step.at + after, length, LEASE),
+                _ => return None,
+            };
+            Some(Disturbance { kind, from, ends: from + length, recovered: from + length + recovery })
+        };
+        Self {
+            plan,
+            history,
+            hop,
+            slack: 16 * hop + 5,
+            disturbances: plan.steps.iter().filter_map(disturbance).collect(),
+        }
+    }
+
+    pub fn function(&self, index: usize) -> &'a Function {
+        &self.plan.functions[index]
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = (usize, &'a Call)> + use<'a> {
+        self.history.calls.iter().enumerate()
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = (usize, &'a Load)> + use<'a> {
+        self.history.loads.iter().enumerate()
+    }
+
+    pub fn loads_of(&self, key: Key) -> impl Iterator<Item = (usize, &'a Load)> + use<'a> {
+        self.loads().filter(move |(_, load)| load.what.keys.contains(&key))
+    }
+
+    /// The calls that a load's body made.
+    pub fn calls_in(&self, load: usize) -> impl Iterator<Item = &'a Call> + use<'a> {
+        self.history.calls.iter().filter(move |call| call.what.outer == Some(load))
+    }
+
+    pub fn owner(&self, load: &Load) -> &'a Call {
+        &self.history.calls[load.what.call]
+    }
+
+    /// Whether the load was for a call that would have taken a stored value.
+    pub fn is_for_a_read(&self, load: &Load) -> bool {
+        matches!(self.owner(load).what.request.mode, Mode::Read | Mode::Single)
+    }
+
+    pub fn disturbances_in(&self, from: Millis, until: Millis) -> impl Iterator<Item = &Disturbance> {
+        self.disturbances.iter().filter(move |it| it.from <= until && from <= it.recovered)
+    }
+
+    pub fn is_disturbed(&self, from: Millis, until: Millis) -> bool {
+        self.disturbances_in(from, until).next().is_some()
+    }
+
+    pub fn is_isolated(&self, from: Millis, until: Millis) -> bool {
+        self.disturbances_in(from, until).any(Disturbance::isolates)
+    }
+
+    /// The first time from `time` on at which the fleet is healthy.
+    pub fn healthy_from(&self, mut time: Millis) -> Millis {
+        while let Some(disturbance) = self.disturbances_in(time, time).next() {
+            time = disturbance.recovered + 1;
+        }
+        time
+    }
+
+    /// How long an invalidation that Redis has takes to reach a healthy process.
+    pub fn delivery(&self) -> Millis {
+        if self.plan.no_pub_sub { HEARTBEAT + self.slack } else { 2 * self.hop }
+    }
+
+    /// When the load or the `set` that made a value ended.
+    pub fn made_at(&self, value: &Value) -> Moment {
+        match value.source {
+            Source::Load(load) => self.history.loads[load].end(),
+            Source::Set(write) => self.history.writes[write].began,
+        }
+    }
+
+    /// Whether a write names the key, its tag, its function or the namespace.
+    pub fn reaches(&self, write: &Write, key: Key, has_value: bool) -> bool {
+        match *write {
+            Write::Invalidate(it) | Write::InvalidateIf(it) | Write::Expire(it) | Write::Set(it) => it == key,
+            Write::InvalidateAll(ref keys) => keys.contains(&key),
+            Write::InvalidateTag(tag) => {
+                let tags = self.function(key.function).tags;
+                tag == key.id % 2 && (tags == Some(Tags::OfKey) || tags == Some(Tags::OfValue) && has_value)
+            }
+            Write::ClearFunction(function) => function == key.function,
+            Write::Clear => true,
+        }
+    }
+
+    /// The key, and every key that a value of it can depend on. A batch's items share their inputs.
+    pub fn with_inputs(&self, key: Key) -> Vec<Key> {
+        let mut keys = vec![key];
+        for next in 0.. {
+            let Some(&key) = keys.get(next) else { break };
+            let is_batch = self.function(key.function).batch_size.is_some();
+            let run = self.plan.keys().filter(|it| *it == key || is_batch && it.function == key.function);
+            for &input in run.flat_map(|it| &self.plan.row(it).inputs) {
+                if !keys.contains(&input) {
+                    keys.push(input);
+                }
+            }
+        }
+        keys
+    }
+
+    /// The spans of time for which a function's origin asked for a pause.
+    pub fn pauses(&self, function: usize) -> impl Iterator<Item = (Moment, Millis, &'a Load)> {
+        let origin = self.function(function).origin;
+        self.loads().filter_map(move |(_, load)| {
+            let asker = self.function(load.function());
+            let is_its_origin = load.function() == function || origin.is_some() && asker.origin == origin;
+            let pause = asker.retry_after.filter(|_| is_its_origin)?;
+            matches!(load.output(), Some(Err(Failure::Throttled(_)))).then(|| (load.end(), load.end().ms + pause, load))
+        })
+    }
+
+    /// An operator's override of a function: when it was set, its `ttl`, and when it lapses.
+    pub fn override_of(&self, function: usize) -> Option<(Millis, Option<Millis>, Millis)> {
+        self.plan.steps.iter().find_map(|step| match step.action {
+            Action::Override(of, ttl, length) if of == function => Some((step.at, ttl, step.at + length)),
+            _ => None,
+        })
+    }
+}

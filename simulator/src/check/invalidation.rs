@@ -1,0 +1,121 @@
+//! Guarantee 4: once an invalidation has returned and has had time to arrive, no call gets the result
+//! of a load that began before it, or a value made from such a result.
+
+use stampede::Tier;
+
+use super::facts::Disturbance;
+use super::{Facts, Report, Rule};
+use crate::history::{self, Call, Moment, Source, Value};
+use crate::plan::{Content, FaultKind, HEARTBEAT, Key, Millis, OFFLINE_TTL, Write};
+
+/// Something that a value was made from: its own key's row, or an input's at any depth.
+#[derive(Clone, Copy, PartialEq)]
+struct Ingredient {
+    key: Key,
+    /// A write that began after this is missing from it.
+    read_at: Moment,
+    /// `tags_from` has seen it.
+    has_value: bool,
+    /// Every function from the value down to it keeps no copies.
+    only_in_redis: bool,
+    /// Some function on that way can serve an expired value.
+    has_windows: bool,
+}
+
+pub fn check(facts: &Facts, report: Report) {
+    let mut known = vec![None; facts.history.loads.len()];
+    let offered = facts.loads().filter_map(|(_, load)| Some((load.what.call, load.what.previous?, true)));
+    let served = facts.calls().flat_map(|(index, call)| call.values().iter().map(move |value| (index, *value, false)));
+    for (index, value, is_previous) in served.chain(offered) {
+        let (call, ingredients) = (&facts.history.calls[index], ingredients(facts, &value, &mut known));
+        for (number, write) in facts.history.writes.iter().enumerate() {
+            let is_void = |it: &Ingredient| {
+                let is_expiry = matches!(write.what, Write::Expire(_));
+                it.read_at < write.began
+                    && facts.reaches(&write.what, it.key, it.has_value)
+                    && !(is_expiry && (it.has_windows || is_previous))
+                    && is_after(facts, call, write, it.only_in_redis)
+            };
+            if let Some(ingredient) = ingredients.iter().find(|it| is_void(it)) {
+                let message = format!("call {index} got {value}, though write {number} had invalidated {}", ingredient.key);
+                report(Rule::Invalidation, call.end().ms, message);
+            }
+        }
+    }
+}
+
+/// `known` has the inputs of the loads that have been looked at.
+fn ingredients(facts: &Facts, value: &Value, known: &mut [Option<Vec<Ingredient>>]) -> Vec<Ingredient> {
+    let function = facts.function(value.key.function);
+    let (read_at, mut all) = match value.source {
+        Source::Set(write) => (facts.history.writes[write].end(), Vec::new()),
+        Source::Load(load) => (facts.history.loads[load].began, inputs(facts, load, known)),
+    };
+    let has_value = matches!(value.source, Source::Set(_)) || facts.plan.row(value.key).content == Content::Present;
+    all.push(Ingredient { key: value.key, read_at, has_value, only_in_redis: true, has_windows: false });
+    for ingredient in &mut all {
+        ingredient.only_in_redis &= function.tier == Tier::Redis;
+        ingredient.has_windows |= function.stale() > 0 || function.stale_if_error.is_some();
+    }
+    all
+}
+
+fn inputs(facts: &Facts, load: usize, known: &mut [Option<Vec<Ingredient>>]) -> Vec<Ingredient> {
+    if let Some(inputs) = &known[load] {
+        return inputs.clone();
+    }
+    let mut all = Vec::new();
+    for call in facts.calls_in(load).filter(|call| !facts.function(call.what.request.function).detached) {
+        // An absence does not say which load it is from, but that began before the call ended.
+        let absence = |key| Ingredient { key, read_at: call.end(), has_value: false, only_in_redis: false, has_windows: true };
+        let values: Vec<_> = call.values().iter().flat_map(|value| ingredients(facts, value, known)).collect();
+        for ingredient in call.what.request.keys().map(absence).chain(values) {
+            if !all.contains(&ingredient) {
+                all.push(ingredient);
+            }
+        }
+    }
+    known[load].insert(all).clone()
+}
+
+/// Whether the write must have taken effect in the call's process when the call began.
+fn is_after(facts: &Facts, call: &Call, write: &history::Write, only_in_redis: bool) -> bool {
+    let Some(&Some(reached_redis)) = write.output() else {
+        return false;
+    };
+    if call.process == write.process {
+        return write.end() < call.began;
+    }
+    let (returned, began) = (write.end().ms, call.began.ms);
+    let failovers = facts.plan.faults().filter(|&(step, fault, _)| {
+        fault.kind == FaultKind::Failover && step.at <= call.end().ms && step.at.saturating_sub(fault.lag) <= facts.healthy_from(returned)
+    });
+    let resent_from = failovers.map(|(step, ..)| step.at).chain((!reached_redis).then_some(returned)).max();
+    if let Some(resent_from) = resent_from {
+        // Its process must live to send it again.
+        let sent = facts.healthy_from(resent_from.max(returned));
+        let is_killed = facts.plan.faults().any(|(step, fault, _)| {
+            fault.kind == FaultKind::Kill && step.process == write.process.index && (write.began.ms..=sent).contains(&step.at)
+        });
+        return !is_killed && heard_by(facts, sent, sent, facts.delivery()) < began;
+    }
+    match only_in_redis && !facts.is_disturbed(write.began.ms, call.end().ms) {
+        true => write.end() < call.began,
+        false => heard_by(facts, write.began.ms, returned, facts.delivery()) < began,
+    }
+}
+
+/// When every process has applied an invalidation that reached Redis from `from` to `until`.
+fn heard_by(facts: &Facts, from: Millis, until: Millis, delivery: Millis) -> Millis {
+    let by_heartbeat = until + HEARTBEAT + facts.slack;
+    let is_fault = |it: &&Disturbance| it.kind.is_some();
+    if !facts.is_disturbed(from, until + delivery) {
+        until + delivery
+    } else if !facts.disturbances_in(from, by_heartbeat).filter(is_fault).any(Disturbance::isolates) {
+        by_heartbeat
+    } else {
+        let (healthy, distrusted) = (facts.healthy_from(by_heartbeat), until + OFFLINE_TTL + facts.slack);
+        let log_may_be_lost = facts.disturbances_in(from, healthy).any(Disturbance::loses_data);
+        if log_may_be_lost { distrusted } else { distrusted.min(healthy) }
+    }
+}
