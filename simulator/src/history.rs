@@ -139,7 +139,10 @@ pub enum Failure {
 impl<T, R> Span<T, R> {
     /// When it ended, or the end of time.
     pub fn end(&self) -> Moment {
-        const NEVER: Moment = Moment { ms: Millis::MAX / 2, order: 0 };
+        const NEVER: Moment = Moment {
+            ms: Millis::MAX / 2,
+            order: 0,
+        };
         self.ended.as_ref().map_or(NEVER, |(end, _)| *end)
     }
 
@@ -190,7 +193,9 @@ impl Load {
     pub fn work(&self) -> impl Iterator<Item = (Moment, Moment)> {
         let (stopped, resumed) = self.what.waited;
         let first = (self.began, stopped.unwrap_or(self.end()));
-        [first].into_iter().chain(resumed.map(|it| (it, self.end())))
+        [first]
+            .into_iter()
+            .chain(resumed.map(|it| (it, self.end())))
     }
 }
 

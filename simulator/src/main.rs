@@ -54,26 +54,47 @@ fn main() -> ExitCode {
         return ExitCode::from(u8::from(!found.is_empty()));
     }
 
-    let threads = arguments.threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-    let (seeds, began) = (arguments.from..arguments.from.saturating_add(arguments.seeds), Instant::now());
+    let threads = arguments
+        .threads
+        .or(std::thread::available_parallelism().ok())
+        .map_or(1, NonZeroUsize::get);
+    let (seeds, began) = (
+        arguments.from..arguments.from.saturating_add(arguments.seeds),
+        Instant::now(),
+    );
     let mut failures = search(seeds, threads, draw);
     failures.retain_mut(|(_, found)| {
         found.retain(|violation| arguments.rule.is_none_or(|rule| violation.rule == rule));
         !found.is_empty()
     });
     let rate = arguments.seeds as f64 / began.elapsed().as_secs_f64();
-    println!("{} of {} seeds failed ({rate:.0} seeds a second)", failures.len(), arguments.seeds);
+    println!(
+        "{} of {} seeds failed ({rate:.0} seeds a second)",
+        failures.len(),
+        arguments.seeds
+    );
 
     let mut by_rule = BTreeMap::<_, Vec<_>>::new();
-    failures.iter().for_each(|(seed, found)| by_rule.entry(found[0].rule).or_default().push(seed.to_string()));
+    failures.iter().for_each(|(seed, found)| {
+        by_rule
+            .entry(found[0].rule)
+            .or_default()
+            .push(seed.to_string())
+    });
     for (rule, seeds) in by_rule {
         let more = if seeds.len() > LISTED { ", .." } else { "" };
-        println!("  {rule:?} in {}: {}{more}", seeds.len(), seeds[..seeds.len().min(LISTED)].join(", "));
+        println!(
+            "  {rule:?} in {}: {}{more}",
+            seeds.len(),
+            seeds[..seeds.len().min(LISTED)].join(", ")
+        );
     }
     let Some((seed, found)) = failures.first() else {
         return ExitCode::SUCCESS;
     };
-    println!("\nSeed {seed}, shrunk. To see it again: --from {seed} --seeds 1, with any other options as now.\n");
+    println!(
+        "\nSeed {seed}, shrunk. To see it again: --from {seed} --seeds 1, with any other options as now.\n"
+    );
     print!("{}", explain(draw(*seed), found[0].rule));
     ExitCode::FAILURE
 }

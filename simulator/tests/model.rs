@@ -72,7 +72,14 @@ impl Pair {
     fn new() -> Self {
         let server = Server::start();
         let (connection, model) = (server.connect(), Servers::single());
-        Self { server, connection, model, sources: Default::default(), refusal: None, millis: 0 }
+        Self {
+            server,
+            connection,
+            model,
+            sources: Default::default(),
+            refusal: None,
+            millis: 0,
+        }
     }
 
     fn clear(&mut self) {
@@ -86,8 +93,14 @@ impl Pair {
             return;
         }
         let is = |kind| u8::from(refusal == Some(kind));
-        self.server.command(&format!("CONFIG SET maxmemory {}", is(Refusal::OutOfMemory)));
-        self.server.command(&format!("CONFIG SET min-replicas-to-write {}", is(Refusal::NoReplicas)));
+        self.server.command(&format!(
+            "CONFIG SET maxmemory {}",
+            is(Refusal::OutOfMemory)
+        ));
+        self.server.command(&format!(
+            "CONFIG SET min-replicas-to-write {}",
+            is(Refusal::NoReplicas)
+        ));
         self.server.command(&match refusal {
             // Nothing listens there, so it keeps its data.
             Some(Refusal::ReadOnly) => format!("REPLICAOF 127.0.0.1 {}", test_support::free_port()),
@@ -102,7 +115,12 @@ impl Pair {
         let passed = micros / 1000 - std::mem::replace(&mut self.millis, micros / 1000);
         if passed > 0 {
             self.refuse(None);
-            redis::cmd("EVAL").arg(PASS_TIME).arg(0).arg(passed).exec(&mut self.connection).unwrap();
+            redis::cmd("EVAL")
+                .arg(PASS_TIME)
+                .arg(0)
+                .arg(passed)
+                .exec(&mut self.connection)
+                .unwrap();
         }
         self.refuse(refusal);
 
@@ -117,10 +135,16 @@ impl Pair {
         };
         let script = [RECORDED_CLOCK.as_bytes(), &source].concat();
         let time = words(&format!("{} {}", micros / 1_000_000, micros % 1_000_000));
-        let expected = real(&mut self.connection, &[&[b"EVAL".to_vec(), script], &rest[..], &time].concat());
+        let expected = real(
+            &mut self.connection,
+            &[&[b"EVAL".to_vec(), script], &rest[..], &time].concat(),
+        );
 
         let found = modelled(&self.model.execute(0, command, false, micros));
-        let shown: Vec<_> = command.iter().map(|word| word.escape_ascii().to_string()).collect();
+        let shown: Vec<_> = command
+            .iter()
+            .map(|word| word.escape_ascii().to_string())
+            .collect();
         assert_eq!(found, expected, "for {shown:?}");
         found
     }
@@ -129,18 +153,30 @@ impl Pair {
 #[test]
 fn the_commands_of_simulated_runs_get_the_same_replies_from_a_real_server() {
     let (mut pair, mut compared, mut refused) = (Pair::new(), 0, Vec::new());
-    let plans = (0..).map(Plan::draw).filter(|plan| plan.topology == Topology::Server && !plan.no_pub_sub);
+    let plans = (0..)
+        .map(Plan::draw)
+        .filter(|plan| plan.topology == Topology::Server && !plan.no_pub_sub);
     for plan in plans {
         let exchanges = run_recorded(&plan).1;
-        let has_news = |it: &Exchange| it.refusal.is_some_and(|refusal| !refused.contains(&refusal));
+        let has_news = |it: &Exchange| {
+            it.refusal
+                .is_some_and(|refusal| !refused.contains(&refusal))
+        };
         if compared > 20_000 && !exchanges.iter().any(has_news) {
             continue;
         }
         pair.clear();
-        for Exchange { micros, refusal, command, .. } in exchanges {
+        for Exchange {
+            micros,
+            refusal,
+            command,
+            ..
+        } in exchanges
+        {
             if command[0] != b"SUBSCRIBE" {
                 let reply = pair.compare(&command, micros, refusal);
-                let is_error = matches!(reply, Value::SimpleString(text) if text.starts_with("error"));
+                let is_error =
+                    matches!(reply, Value::SimpleString(text) if text.starts_with("error"));
                 refused.extend(refusal.filter(|it| is_error && !refused.contains(it)));
                 compared += 1;
             }
@@ -149,7 +185,11 @@ fn the_commands_of_simulated_runs_get_the_same_replies_from_a_real_server() {
             break;
         }
     }
-    assert!(pair.sources.len() >= 12, "only {} scripts were compared", pair.sources.len());
+    assert!(
+        pair.sources.len() >= 12,
+        "only {} scripts were compared",
+        pair.sources.len()
+    );
 }
 
 #[test]
@@ -161,8 +201,12 @@ fn expiries_and_keys_of_the_wrong_type_get_the_same_replies_from_a_real_server()
     for command in commands.split("; ") {
         pair.compare(&words(command), 1000, None);
     }
-    let left = [3000, 4000, 5000].map(|micros| ["PTTL s", "PTTL h"].map(|it| pair.compare(&words(it), micros, None)));
-    assert_eq!(left, [[0, 1], [-2, 0], [-2, -2]].map(|times| times.map(Value::Int)));
+    let left = [3000, 4000, 5000]
+        .map(|micros| ["PTTL s", "PTTL h"].map(|it| pair.compare(&words(it), micros, None)));
+    assert_eq!(
+        left,
+        [[0, 1], [-2, 0], [-2, -2]].map(|times| times.map(Value::Int))
+    );
 }
 
 #[test]
@@ -170,7 +214,11 @@ fn a_migrating_slot_gets_the_same_redirections_from_a_real_cluster() {
     let (cluster, mut model) = (Cluster::start(false), Servers::cluster());
     let (source, moving) = (model.owner(b"{log}"), slot(b"{log}"));
     let (target, bystander) = ((source + 1) % 3, (source + 2) % 3);
-    let ids: Vec<String> = cluster.nodes.iter().map(|node| node.query("CLUSTER MYID")).collect();
+    let ids: Vec<String> = cluster
+        .nodes
+        .iter()
+        .map(|node| node.query("CLUSTER MYID"))
+        .collect();
     let migrate = |key: &str| {
         let port = cluster.nodes[target].port();
         cluster.nodes[source].command(&format!("MIGRATE 127.0.0.1 {port} {key} 0 60000"));
@@ -183,13 +231,23 @@ fn a_migrating_slot_gets_the_same_redirections_from_a_real_cluster() {
         }
         let expected = real(&mut connection, &words(command));
         let found = modelled(&model.execute(node, &words(command), asking, 0));
-        assert_eq!(found, expected, "for {command} on node {node}, asking: {asking}");
+        assert_eq!(
+            found, expected,
+            "for {command} on node {node}, asking: {asking}"
+        );
         seen.push(found);
     };
     compare(&mut model, source, false, "SET {log}a 1 PX 600000");
     compare(&mut model, source, false, "SET {log}b 2 PX 600000");
     let mut ask_everyone = |model: &mut Servers| {
-        let commands = ["GET {log}a", "GET {log}b", "MGET {log}a {log}b", "MGET {log}c {log}d", "EVAL return(1) 2 {log}a {log}c", "MGET {log}a other"];
+        let commands = [
+            "GET {log}a",
+            "GET {log}b",
+            "MGET {log}a {log}b",
+            "MGET {log}c {log}d",
+            "EVAL return(1) 2 {log}a {log}c",
+            "MGET {log}a other",
+        ];
         for node in [source, target, bystander] {
             for (command, asking) in commands.iter().flat_map(|it| [(it, false), (it, true)]) {
                 compare(model, node, asking, command);
@@ -198,8 +256,14 @@ fn a_migrating_slot_gets_the_same_redirections_from_a_real_cluster() {
     };
 
     ask_everyone(&mut model);
-    cluster.nodes[target].command(&format!("CLUSTER SETSLOT {moving} IMPORTING {}", ids[source]));
-    cluster.nodes[source].command(&format!("CLUSTER SETSLOT {moving} MIGRATING {}", ids[target]));
+    cluster.nodes[target].command(&format!(
+        "CLUSTER SETSLOT {moving} IMPORTING {}",
+        ids[source]
+    ));
+    cluster.nodes[source].command(&format!(
+        "CLUSTER SETSLOT {moving} MIGRATING {}",
+        ids[target]
+    ));
     model.begin_migration(|slot| slot == moving, target);
     ask_everyone(&mut model);
     migrate("{log}a");
@@ -213,6 +277,9 @@ fn a_migrating_slot_gets_the_same_redirections_from_a_real_cluster() {
     ask_everyone(&mut model);
 
     for code in ["MOVED", "ASK", "TRYAGAIN", "CROSSSLOT"] {
-        assert!(seen.contains(&Value::SimpleString(format!("error {code}"))), "no {code}");
+        assert!(
+            seen.contains(&Value::SimpleString(format!("error {code}"))),
+            "no {code}"
+        );
     }
 }

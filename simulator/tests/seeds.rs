@@ -12,30 +12,49 @@ const SEEDS: std::ops::Range<u64> = 0..1500;
 
 /// Each seed that is known to fail, with the first rule that it breaks.
 fn known_failures() -> Vec<(u64, Rule)> {
-    let lines = include_str!("known-failures.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let lines = include_str!("known-failures.txt")
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
     let parse = |line: &str| {
         let mut words = line.split_whitespace();
-        Some((words.next()?.parse().ok()?, Rule::from_str(words.next()?, true).ok()?))
+        Some((
+            words.next()?.parse().ok()?,
+            Rule::from_str(words.next()?, true).ok()?,
+        ))
     };
-    lines.map(|line| parse(line).unwrap_or_else(|| panic!("not a seed and a rule: {line}"))).collect()
+    lines
+        .map(|line| parse(line).unwrap_or_else(|| panic!("not a seed and a rule: {line}")))
+        .collect()
 }
 
 #[test]
 fn the_fixed_seeds_keep_every_guarantee() {
-    let (known, threads) = (known_failures(), std::thread::available_parallelism().unwrap().get());
+    let (known, threads) = (
+        known_failures(),
+        std::thread::available_parallelism().unwrap().get(),
+    );
     let mut failures = search(SEEDS, threads, Plan::draw);
     failures.retain(|(seed, found)| !known.contains(&(*seed, found[0].rule)));
     if let Some((seed, found)) = failures.first() {
         let seeds: Vec<_> = failures.iter().map(|(seed, _)| seed).collect();
-        panic!("these seeds fail: {seeds:?}\n{}", explain(Plan::draw(*seed), found[0].rule));
+        panic!(
+            "these seeds fail: {seeds:?}\n{}",
+            explain(Plan::draw(*seed), found[0].rule)
+        );
     }
 }
 
 #[test]
 fn the_known_failures_still_fail() {
     for (seed, rule) in known_failures() {
-        let first = violations(&Plan::draw(seed)).first().map(|violation| violation.rule);
-        assert_eq!(first, Some(rule), "seed {seed} has changed: bring the list up to date");
+        let first = violations(&Plan::draw(seed))
+            .first()
+            .map(|violation| violation.rule);
+        assert_eq!(
+            first,
+            Some(rule),
+            "seed {seed} has changed: bring the list up to date"
+        );
     }
 }
 
@@ -44,7 +63,11 @@ fn a_seed_gives_the_same_history_and_the_same_commands_twice() {
     for plan in (0..60).map(Plan::draw) {
         let first = run_recorded(&plan);
         assert!(!first.0.loads.is_empty());
-        assert!(first == run_recorded(&plan), "seed {} ran differently", plan.seed);
+        assert!(
+            first == run_recorded(&plan),
+            "seed {} ran differently",
+            plan.seed
+        );
     }
 }
 
@@ -52,7 +75,11 @@ fn a_seed_gives_the_same_history_and_the_same_commands_twice() {
 fn a_seed_gives_the_same_trace_in_another_process() {
     let trace = |seed: u64| {
         let arguments = ["--trace", "--from", &seed.to_string()];
-        Command::new(env!("CARGO_BIN_EXE_simulator")).args(arguments).output().unwrap().stdout
+        Command::new(env!("CARGO_BIN_EXE_simulator"))
+            .args(arguments)
+            .output()
+            .unwrap()
+            .stdout
     };
     // What is evicted depends on hashes, whose seeds are most likely to differ between processes.
     for seed in (0..).filter(|&seed| Plan::draw(seed).small_memory).take(10) {
@@ -66,6 +93,9 @@ fn shrinking_keeps_only_what_a_failure_needs() {
     let loads_twice = |plan: &Plan| simulator::run::run(plan).loads.len() >= 2;
     for plan in (0..3).map(Plan::draw) {
         let shrunk = shrink(plan, loads_twice);
-        assert!(loads_twice(&shrunk) && shrunk.steps.len() <= 2, "{shrunk:?}");
+        assert!(
+            loads_twice(&shrunk) && shrunk.steps.len() <= 2,
+            "{shrunk:?}"
+        );
     }
 }

@@ -8,9 +8,14 @@ use crate::plan::{HEARTBEAT, Millis};
 pub fn check(facts: &Facts, report: Report) {
     for (index, call) in facts.calls() {
         for value in call.values() {
-            let (age, limit) = (call.began.ms.saturating_sub(facts.made_at(value).ms), longest_life(facts, call, value));
+            let (age, limit) = (
+                call.began.ms.saturating_sub(facts.made_at(value).ms),
+                longest_life(facts, call, value),
+            );
             if age > limit {
-                let message = format!("call {index} got {value} at the age of {age} ms, where {limit} ms is the most");
+                let message = format!(
+                    "call {index} got {value} at the age of {age} ms, where {limit} ms is the most"
+                );
                 report(Rule::Age, call.end().ms, message);
             }
         }
@@ -21,7 +26,11 @@ fn longest_life(facts: &Facts, call: &Call, value: &Value) -> Millis {
     let (function, made) = (facts.function(value.key.function), facts.made_at(value).ms);
     let is_error = matches!(call.output(), Some(Err(Failure::NotFound(_))));
     let mut fresh = function.life(is_error) * if function.jitter { 3 } else { 2 } / 2;
-    let mut window = if is_error || function.ttl == 0 { 0 } else { function.stale() };
+    let mut window = if is_error || function.ttl == 0 {
+        0
+    } else {
+        function.stale()
+    };
     if !is_error && may_fall_back(facts, call, value) {
         window = window.max(function.stale_if_error.unwrap_or(0));
     }
@@ -31,12 +40,24 @@ fn longest_life(facts: &Facts, call: &Call, value: &Value) -> Millis {
         && !facts.is_disturbed(set, call.end().ms)
     {
         // Under a pause a call can still join an earlier one, whose load it shares.
-        let joined = facts.calls().map(|(_, it)| it).filter(|it| it.process == call.process && it.asks_for(value.key));
-        let joined = joined.filter(|it| call.began < it.end()).map(|it| it.began.ms).min().unwrap_or(0);
+        let joined = facts
+            .calls()
+            .map(|(_, it)| it)
+            .filter(|it| it.process == call.process && it.asks_for(value.key));
+        let joined = joined
+            .filter(|it| call.began < it.end())
+            .map(|it| it.began.ms)
+            .min()
+            .unwrap_or(0);
         let shared = facts.slack + (call.began.ms - joined);
         (fresh, window) = ttl.map_or((shared, 0), |ttl| (fresh.min(ttl + facts.slack), window));
     }
-    let life = (fresh + window).min(function.ttl_from.filter(|_| !is_error).unwrap_or(Millis::MAX));
+    let life = (fresh + window).min(
+        function
+            .ttl_from
+            .filter(|_| !is_error)
+            .unwrap_or(Millis::MAX),
+    );
     match value.source {
         Source::Load(_) => life,
         // It is not known when in its span a `set` takes effect.
@@ -48,9 +69,18 @@ fn longest_life(facts: &Facts, call: &Call, value: &Value) -> Millis {
 fn may_fall_back(facts: &Facts, call: &Call, value: &Value) -> bool {
     let (function, made) = (facts.function(value.key.function), facts.made_at(value));
     let waited = call.end().ms - call.began.ms;
-    let mut loads = facts.loads_of(value.key).filter(|(_, load)| load.began < call.end() && made < load.end());
+    let mut loads = facts
+        .loads_of(value.key)
+        .filter(|(_, load)| load.began < call.end() && made < load.end());
     loads.any(|(_, load)| !load.succeeded())
-        || [function.max_wait, function.timeout].iter().flatten().any(|&limit| waited >= limit)
-        || facts.pauses(value.key.function).any(|(from, ..)| from < call.end())
-        || facts.disturbances_in(made.ms, call.end().ms).any(|it| it.suspends())
+        || [function.max_wait, function.timeout]
+            .iter()
+            .flatten()
+            .any(|&limit| waited >= limit)
+        || facts
+            .pauses(value.key.function)
+            .any(|(from, ..)| from < call.end())
+        || facts
+            .disturbances_in(made.ms, call.end().ms)
+            .any(|it| it.suspends())
 }

@@ -2,7 +2,8 @@
 
 use crate::history::{Call, Failure, History, Load, Moment, Source, Value};
 use crate::plan::{
-    Action, FaultKind, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, Plan, Tags, Topology, Write,
+    Action, FaultKind, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, Plan, Tags,
+    Topology, Write,
 };
 
 pub struct Facts<'a> {
@@ -44,14 +45,27 @@ impl Disturbance {
 
 impl<'a> Facts<'a> {
     pub fn new(plan: &'a Plan, history: &'a History) -> Self {
-        let hop = if plan.topology == Topology::NoRedis { 0 } else { plan.latency + 1 };
+        let hop = if plan.topology == Topology::NoRedis {
+            0
+        } else {
+            plan.latency + 1
+        };
         let disturbance = |step: &crate::plan::Step| {
             let (kind, from, length, recovery) = match step.action {
-                Action::Fault(fault, length) => (Some(fault.kind), step.at, length, fault.recovery()),
-                Action::Call(_, Some((after, Interruption::Park(length)))) => (None, step.at + after, length, LEASE),
+                Action::Fault(fault, length) => {
+                    (Some(fault.kind), step.at, length, fault.recovery())
+                }
+                Action::Call(_, Some((after, Interruption::Park(length)))) => {
+                    (None, step.at + after, length, LEASE)
+                }
                 _ => return None,
             };
-            Some(Disturbance { kind, from, ends: from + length, recovered: from + length + recovery })
+            Some(Disturbance {
+                kind,
+                from,
+                ends: from + length,
+                recovered: from + length + recovery,
+            })
         };
         Self {
             plan,
@@ -75,12 +89,16 @@ impl<'a> Facts<'a> {
     }
 
     pub fn loads_of(&self, key: Key) -> impl Iterator<Item = (usize, &'a Load)> + use<'a> {
-        self.loads().filter(move |(_, load)| load.what.keys.contains(&key))
+        self.loads()
+            .filter(move |(_, load)| load.what.keys.contains(&key))
     }
 
     /// The calls that a load's body made.
     pub fn calls_in(&self, load: usize) -> impl Iterator<Item = &'a Call> + use<'a> {
-        self.history.calls.iter().filter(move |call| call.what.outer == Some(load))
+        self.history
+            .calls
+            .iter()
+            .filter(move |call| call.what.outer == Some(load))
     }
 
     pub fn owner(&self, load: &Load) -> &'a Call {
@@ -89,11 +107,20 @@ impl<'a> Facts<'a> {
 
     /// Whether the load was for a call that would have taken a stored value.
     pub fn is_for_a_read(&self, load: &Load) -> bool {
-        matches!(self.owner(load).what.request.mode, Mode::Read | Mode::Single)
+        matches!(
+            self.owner(load).what.request.mode,
+            Mode::Read | Mode::Single
+        )
     }
 
-    pub fn disturbances_in(&self, from: Millis, until: Millis) -> impl Iterator<Item = &Disturbance> {
-        self.disturbances.iter().filter(move |it| it.from <= until && from <= it.recovered)
+    pub fn disturbances_in(
+        &self,
+        from: Millis,
+        until: Millis,
+    ) -> impl Iterator<Item = &Disturbance> {
+        self.disturbances
+            .iter()
+            .filter(move |it| it.from <= until && from <= it.recovered)
     }
 
     pub fn is_disturbed(&self, from: Millis, until: Millis) -> bool {
@@ -114,7 +141,11 @@ impl<'a> Facts<'a> {
 
     /// How long an invalidation that Redis has takes to reach a healthy process.
     pub fn delivery(&self) -> Millis {
-        if self.plan.no_pub_sub { HEARTBEAT + self.slack } else { 2 * self.hop }
+        if self.plan.no_pub_sub {
+            HEARTBEAT + self.slack
+        } else {
+            2 * self.hop
+        }
     }
 
     /// When the load or the `set` that made a value ended.
@@ -128,11 +159,15 @@ impl<'a> Facts<'a> {
     /// Whether a write names the key, its tag, its function or the namespace.
     pub fn reaches(&self, write: &Write, key: Key, has_value: bool) -> bool {
         match *write {
-            Write::Invalidate(it) | Write::InvalidateIf(it) | Write::Expire(it) | Write::Set(it) => it == key,
+            Write::Invalidate(it)
+            | Write::InvalidateIf(it)
+            | Write::Expire(it)
+            | Write::Set(it) => it == key,
             Write::InvalidateAll(ref keys) => keys.contains(&key),
             Write::InvalidateTag(tag) => {
                 let tags = self.function(key.function).tags;
-                tag == key.id % 2 && (tags == Some(Tags::OfKey) || tags == Some(Tags::OfValue) && has_value)
+                tag == key.id % 2
+                    && (tags == Some(Tags::OfKey) || tags == Some(Tags::OfValue) && has_value)
             }
             Write::ClearFunction(function) => function == key.function,
             Write::Clear => true,
@@ -145,7 +180,10 @@ impl<'a> Facts<'a> {
         for next in 0.. {
             let Some(&key) = keys.get(next) else { break };
             let is_batch = self.function(key.function).batch_size.is_some();
-            let run = self.plan.keys().filter(|it| *it == key || is_batch && it.function == key.function);
+            let run = self
+                .plan
+                .keys()
+                .filter(|it| *it == key || is_batch && it.function == key.function);
             for &input in run.flat_map(|it| &self.plan.row(it).inputs) {
                 if !keys.contains(&input) {
                     keys.push(input);
@@ -160,16 +198,20 @@ impl<'a> Facts<'a> {
         let origin = self.function(function).origin;
         self.loads().filter_map(move |(_, load)| {
             let asker = self.function(load.function());
-            let is_its_origin = load.function() == function || origin.is_some() && asker.origin == origin;
+            let is_its_origin =
+                load.function() == function || origin.is_some() && asker.origin == origin;
             let pause = asker.retry_after.filter(|_| is_its_origin)?;
-            matches!(load.output(), Some(Err(Failure::Throttled(_)))).then(|| (load.end(), load.end().ms + pause, load))
+            matches!(load.output(), Some(Err(Failure::Throttled(_))))
+                .then(|| (load.end(), load.end().ms + pause, load))
         })
     }
 
     /// An operator's override of a function: when it was set, its `ttl`, and when it lapses.
     pub fn override_of(&self, function: usize) -> Option<(Millis, Option<Millis>, Millis)> {
         self.plan.steps.iter().find_map(|step| match step.action {
-            Action::Override(of, ttl, length) if of == function => Some((step.at, ttl, step.at + length)),
+            Action::Override(of, ttl, length) if of == function => {
+                Some((step.at, ttl, step.at + length))
+            }
             _ => None,
         })
     }

@@ -24,10 +24,19 @@ struct Ingredient {
 
 pub fn check(facts: &Facts, report: Report) {
     let mut known = vec![None; facts.history.loads.len()];
-    let offered = facts.loads().filter_map(|(_, load)| Some((load.what.call, load.what.previous?, true)));
-    let served = facts.calls().flat_map(|(index, call)| call.values().iter().map(move |value| (index, *value, false)));
+    let offered = facts
+        .loads()
+        .filter_map(|(_, load)| Some((load.what.call, load.what.previous?, true)));
+    let served = facts.calls().flat_map(|(index, call)| {
+        call.values()
+            .iter()
+            .map(move |value| (index, *value, false))
+    });
     for (index, value, is_previous) in served.chain(offered) {
-        let (call, ingredients) = (&facts.history.calls[index], ingredients(facts, &value, &mut known));
+        let (call, ingredients) = (
+            &facts.history.calls[index],
+            ingredients(facts, &value, &mut known),
+        );
         for (number, write) in facts.history.writes.iter().enumerate() {
             let is_void = |it: &Ingredient| {
                 let is_expiry = matches!(write.what, Write::Expire(_));
@@ -37,7 +46,10 @@ pub fn check(facts: &Facts, report: Report) {
                     && is_after(facts, call, write, it.only_in_redis)
             };
             if let Some(ingredient) = ingredients.iter().find(|it| is_void(it)) {
-                let message = format!("call {index} got {value}, though write {number} had invalidated {}", ingredient.key);
+                let message = format!(
+                    "call {index} got {value}, though write {number} had invalidated {}",
+                    ingredient.key
+                );
                 report(Rule::Invalidation, call.end().ms, message);
             }
         }
@@ -45,14 +57,25 @@ pub fn check(facts: &Facts, report: Report) {
 }
 
 /// `known` has the inputs of the loads that have been looked at.
-fn ingredients(facts: &Facts, value: &Value, known: &mut [Option<Vec<Ingredient>>]) -> Vec<Ingredient> {
+fn ingredients(
+    facts: &Facts,
+    value: &Value,
+    known: &mut [Option<Vec<Ingredient>>],
+) -> Vec<Ingredient> {
     let function = facts.function(value.key.function);
     let (read_at, mut all) = match value.source {
         Source::Set(write) => (facts.history.writes[write].end(), Vec::new()),
         Source::Load(load) => (facts.history.loads[load].began, inputs(facts, load, known)),
     };
-    let has_value = matches!(value.source, Source::Set(_)) || facts.plan.row(value.key).content == Content::Present;
-    all.push(Ingredient { key: value.key, read_at, has_value, only_in_redis: true, has_windows: false });
+    let has_value = matches!(value.source, Source::Set(_))
+        || facts.plan.row(value.key).content == Content::Present;
+    all.push(Ingredient {
+        key: value.key,
+        read_at,
+        has_value,
+        only_in_redis: true,
+        has_windows: false,
+    });
     for ingredient in &mut all {
         ingredient.only_in_redis &= function.tier == Tier::Redis;
         ingredient.has_windows |= function.stale() > 0 || function.stale_if_error.is_some();
@@ -65,10 +88,23 @@ fn inputs(facts: &Facts, load: usize, known: &mut [Option<Vec<Ingredient>>]) -> 
         return inputs.clone();
     }
     let mut all = Vec::new();
-    for call in facts.calls_in(load).filter(|call| !facts.function(call.what.request.function).detached) {
+    for call in facts
+        .calls_in(load)
+        .filter(|call| !facts.function(call.what.request.function).detached)
+    {
         // An absence does not say which load it is from, but that began before the call ended.
-        let absence = |key| Ingredient { key, read_at: call.end(), has_value: false, only_in_redis: false, has_windows: true };
-        let values: Vec<_> = call.values().iter().flat_map(|value| ingredients(facts, value, known)).collect();
+        let absence = |key| Ingredient {
+            key,
+            read_at: call.end(),
+            has_value: false,
+            only_in_redis: false,
+            has_windows: true,
+        };
+        let values: Vec<_> = call
+            .values()
+            .iter()
+            .flat_map(|value| ingredients(facts, value, known))
+            .collect();
         for ingredient in call.what.request.keys().map(absence).chain(values) {
             if !all.contains(&ingredient) {
                 all.push(ingredient);
@@ -88,14 +124,21 @@ fn is_after(facts: &Facts, call: &Call, write: &history::Write, only_in_redis: b
     }
     let (returned, began) = (write.end().ms, call.began.ms);
     let failovers = facts.plan.faults().filter(|&(step, fault, _)| {
-        fault.kind == FaultKind::Failover && step.at <= call.end().ms && step.at.saturating_sub(fault.lag) <= facts.healthy_from(returned)
+        fault.kind == FaultKind::Failover
+            && step.at <= call.end().ms
+            && step.at.saturating_sub(fault.lag) <= facts.healthy_from(returned)
     });
-    let resent_from = failovers.map(|(step, ..)| step.at).chain((!reached_redis).then_some(returned)).max();
+    let resent_from = failovers
+        .map(|(step, ..)| step.at)
+        .chain((!reached_redis).then_some(returned))
+        .max();
     if let Some(resent_from) = resent_from {
         // Its process must live to send it again.
         let sent = facts.healthy_from(resent_from.max(returned));
         let is_killed = facts.plan.faults().any(|(step, fault, _)| {
-            fault.kind == FaultKind::Kill && step.process == write.process.index && (write.began.ms..=sent).contains(&step.at)
+            fault.kind == FaultKind::Kill
+                && step.process == write.process.index
+                && (write.began.ms..=sent).contains(&step.at)
         });
         return !is_killed && heard_by(facts, sent, sent, facts.delivery()) < began;
     }
@@ -111,11 +154,24 @@ fn heard_by(facts: &Facts, from: Millis, until: Millis, delivery: Millis) -> Mil
     let is_fault = |it: &&Disturbance| it.kind.is_some();
     if !facts.is_disturbed(from, until + delivery) {
         until + delivery
-    } else if !facts.disturbances_in(from, by_heartbeat).filter(is_fault).any(Disturbance::isolates) {
+    } else if !facts
+        .disturbances_in(from, by_heartbeat)
+        .filter(is_fault)
+        .any(Disturbance::isolates)
+    {
         by_heartbeat
     } else {
-        let (healthy, distrusted) = (facts.healthy_from(by_heartbeat), until + OFFLINE_TTL + facts.slack);
-        let log_may_be_lost = facts.disturbances_in(from, healthy).any(Disturbance::loses_data);
-        if log_may_be_lost { distrusted } else { distrusted.min(healthy) }
+        let (healthy, distrusted) = (
+            facts.healthy_from(by_heartbeat),
+            until + OFFLINE_TTL + facts.slack,
+        );
+        let log_may_be_lost = facts
+            .disturbances_in(from, healthy)
+            .any(Disturbance::loses_data);
+        if log_may_be_lost {
+            distrusted
+        } else {
+            distrusted.min(healthy)
+        }
     }
 }

@@ -10,20 +10,43 @@ use crate::plan::Millis;
 pub fn check(facts: &Facts, report: Report) {
     for (index, load) in facts.loads() {
         let function = facts.function(load.function());
-        let of_function = || facts.loads().map(|(_, it)| it).filter(|it| it.function() == load.function());
+        let of_function = || {
+            facts
+                .loads()
+                .map(|(_, it)| it)
+                .filter(|it| it.function() == load.function())
+        };
         if let Some(limit) = function.max_concurrency {
             let in_process = of_function().filter(|it| it.process == load.process);
-            check_concurrency(index, load, limit, &in_process.collect::<Vec<_>>(), |_, _| true, report);
+            check_concurrency(
+                index,
+                load,
+                limit,
+                &in_process.collect::<Vec<_>>(),
+                |_, _| true,
+                report,
+            );
         }
         check_pause(facts, index, load, report);
 
-        let Some(origin) = function.origin.map(|it| facts.plan.origins[it]) else { continue };
-        let loads = facts.loads().map(|(_, it)| it).filter(|it| facts.function(it.function()).origin == function.origin);
+        let Some(origin) = function.origin.map(|it| facts.plan.origins[it]) else {
+            continue;
+        };
+        let loads = facts
+            .loads()
+            .map(|(_, it)| it)
+            .filter(|it| facts.function(it.function()).origin == function.origin);
         let loads: Vec<_> = loads.collect();
         // A process that has only just started may not have reached Redis.
         let are_coordinated = |other: &Load, now| {
-            let from = other.began.ms.min(load.began.ms).saturating_sub(facts.slack);
-            let is_new = [load, other].iter().any(|it| it.process.started > 0 && it.began.ms < it.process.started + 3 * facts.slack);
+            let from = other
+                .began
+                .ms
+                .min(load.began.ms)
+                .saturating_sub(facts.slack);
+            let is_new = [load, other].iter().any(|it| {
+                it.process.started > 0 && it.began.ms < it.process.started + 3 * facts.slack
+            });
             other.process == load.process || !facts.is_isolated(from, now) && !is_new
         };
         if let Some(limit) = origin.concurrency {
@@ -31,23 +54,53 @@ pub fn check(facts: &Facts, report: Report) {
         }
         if let Some((limit, period)) = origin.rate {
             // A body starts some round trips after its permit was granted.
-            let (now, window) = (load.began.ms, if facts.hop == 0 { period } else { period - facts.slack });
-            let counts = |other: &&&Load| other.began <= load.began && now < other.began.ms + window;
+            let (now, window) = (
+                load.began.ms,
+                if facts.hop == 0 {
+                    period
+                } else {
+                    period - facts.slack
+                },
+            );
+            let counts =
+                |other: &&&Load| other.began <= load.began && now < other.began.ms + window;
             let started = loads.iter().filter(counts).count();
-            if started > limit as usize && !facts.is_disturbed(now.saturating_sub(period + facts.slack), now) {
-                report(Rule::Rate, now, format!("load {index} is number {started} in {window} ms, over the rate"));
+            if started > limit as usize
+                && !facts.is_disturbed(now.saturating_sub(period + facts.slack), now)
+            {
+                report(
+                    Rule::Rate,
+                    now,
+                    format!("load {index} is number {started} in {window} ms, over the rate"),
+                );
             }
         }
     }
 }
 
-fn check_concurrency(index: usize, load: &Load, limit: usize, others: &[&Load], counts: impl Fn(&Load, Millis) -> bool, report: Report) {
+fn check_concurrency(
+    index: usize,
+    load: &Load,
+    limit: usize,
+    others: &[&Load],
+    counts: impl Fn(&Load, Millis) -> bool,
+    report: Report,
+) {
     // A body that only returns after its nested calls does no more work.
-    for (now, _) in load.work().filter(|(from, until)| *from == load.began || from.ms < until.ms) {
-        let is_working = |other: &&&Load| other.work().any(|(from, until)| from <= now && now < until) && counts(other, now.ms);
+    for (now, _) in load
+        .work()
+        .filter(|(from, until)| *from == load.began || from.ms < until.ms)
+    {
+        let is_working = |other: &&&Load| {
+            other.work().any(|(from, until)| from <= now && now < until) && counts(other, now.ms)
+        };
         let working = others.iter().filter(is_working).count();
         if working > limit {
-            report(Rule::Concurrency, now.ms, format!("with load {index}, {working} bodies work under a limit of {limit}"));
+            report(
+                Rule::Concurrency,
+                now.ms,
+                format!("with load {index}, {working} bodies work under a limit of {limit}"),
+            );
         }
     }
 }
@@ -56,8 +109,14 @@ fn check_pause(facts: &Facts, index: usize, load: &Load, report: Report) {
     let now = load.began.ms;
     for (from, until, _) in facts.pauses(load.function()) {
         // A permit that was granted before the pause is still used.
-        if (from.ms + facts.slack..until).contains(&now) && !facts.is_disturbed(from.ms.saturating_sub(facts.slack), now) {
-            report(Rule::Pause, now, format!("load {index} began in a pause that lasts until {until} ms"));
+        if (from.ms + facts.slack..until).contains(&now)
+            && !facts.is_disturbed(from.ms.saturating_sub(facts.slack), now)
+        {
+            report(
+                Rule::Pause,
+                now,
+                format!("load {index} began in a pause that lasts until {until} ms"),
+            );
         }
     }
 }

@@ -4,32 +4,57 @@ use stampede::Tier;
 
 use super::{Facts, Report, Rule};
 use crate::history::{Call, End, Load};
-use crate::plan::{Content, FaultKind, HEARTBEAT, Key, LEASE, Millis, OFFLINE_TTL, PATIENCE, Strategy, Trouble, Write};
+use crate::plan::{
+    Content, FaultKind, HEARTBEAT, Key, LEASE, Millis, OFFLINE_TTL, PATIENCE, Strategy, Trouble,
+    Write,
+};
 
 /// The least pause after a refresh that has failed, and after one whose value was rejected.
 const BACKOFF: Millis = 75;
 
 pub fn check(facts: &Facts, report: Report) {
     for key in facts.plan.keys() {
-        let key = KeyFacts { facts, key, inputs: facts.with_inputs(key) };
+        let key = KeyFacts {
+            facts,
+            key,
+            inputs: facts.with_inputs(key),
+        };
         let loads: Vec<_> = facts.loads_of(key.key).collect();
-        for (place, &(later, second)) in loads.iter().enumerate().filter(|(_, (_, it))| facts.is_for_a_read(it)) {
+        for (place, &(later, second)) in loads
+            .iter()
+            .enumerate()
+            .filter(|(_, (_, it))| facts.is_for_a_read(it))
+        {
             let mut complain = |rule, problem: String| {
-                report(rule, second.began.ms, format!("load {later} of {} began {problem}", key.key));
+                report(
+                    rule,
+                    second.began.ms,
+                    format!("load {later} of {} began {problem}", key.key),
+                );
             };
             for &(earlier, first) in &loads[..place] {
                 if second.began < first.end() && !key.may_overlap(first, second) {
                     complain(Rule::Overlap, format!("while load {earlier} was running"));
                 }
             }
-            let Some(&(earlier, first)) = loads[..place].last() else { continue };
-            let ran_alone = loads[..place - 1].iter().all(|(_, it)| it.end().ms + facts.slack < first.began.ms);
+            let Some(&(earlier, first)) = loads[..place].last() else {
+                continue;
+            };
+            let ran_alone = loads[..place - 1]
+                .iter()
+                .all(|(_, it)| it.end().ms + facts.slack < first.began.ms);
             if first.end() < second.began && ran_alone {
                 if key.is_still_fresh(first, second) {
-                    complain(Rule::NeedlessLoad, format!("though the value of load {earlier} was fresh"));
+                    complain(
+                        Rule::NeedlessLoad,
+                        format!("though the value of load {earlier} was fresh"),
+                    );
                 }
                 if key.ignores_backoff(first, second) {
-                    complain(Rule::Backoff, format!("just after the refresh in load {earlier} had come to nothing"));
+                    complain(
+                        Rule::Backoff,
+                        format!("just after the refresh in load {earlier} had come to nothing"),
+                    );
                 }
             }
         }
@@ -44,6 +69,13 @@ struct KeyFacts<'a> {
 }
 
 impl KeyFacts<'_> {
+    fn is_nested(&self) -> bool {
+        let function = self.facts.function(self.key.function);
+        self.inputs.len() > 1
+            || function.batch_size.is_some()
+                && function.rows.iter().any(|row| !row.inputs.is_empty())
+    }
+
     fn may_overlap(&self, first: &Load, second: &Load) -> bool {
         let (facts, function) = (self.facts, self.facts.function(self.key.function));
         let (from, until) = (first.began.ms.saturating_sub(facts.slack), second.began.ms);
@@ -53,12 +85,15 @@ impl KeyFacts<'_> {
         let came_to_nothing = |(_, load): (usize, &Load)| {
             (busy_since..=until).contains(&load.end().ms) && !self.is_kept(load)
         };
-        let is_recursive = function.batch_size.is_some() && first.what.waited.0.is_some_and(|it| it < second.began);
+        let is_recursive = function.batch_size.is_some()
+            && first.what.waited.0.is_some_and(|it| it < second.began);
         let has_own_flights = first.process != second.process || function.tier == Tier::Redis;
 
         !facts.is_for_a_read(first)
             || has_own_flights && !shares_a_lock
-            || facts.disturbances_in(from, until).any(|it| it.suspends() || it.loses_data())
+            || facts
+                .disturbances_in(from, until)
+                .any(|it| it.suspends() || it.loses_data())
             || from + PATIENCE <= until
             || is_recursive
             || self.is_written(from, until)
@@ -67,22 +102,35 @@ impl KeyFacts<'_> {
 
     fn is_still_fresh(&self, first: &Load, second: &Load) -> bool {
         let (facts, function) = (self.facts, self.facts.function(self.key.function));
-        let (from, stored, now) = (first.began.ms.saturating_sub(facts.slack), first.end().ms, second.began.ms);
+        let (from, stored, now) = (
+            first.began.ms.saturating_sub(facts.slack),
+            first.end().ms,
+            second.began.ms,
+        );
         let mut fresh = function.life(facts.plan.row(self.key).content != Content::Present);
         for input in self.inputs.iter().map(|key| facts.function(key.function)) {
             // An input may have been near its cap.
-            fresh = fresh.min(input.ttl_from.map_or(fresh, |cap| if self.inputs.len() == 1 { cap } else { 0 }));
+            fresh = fresh.min(
+                input
+                    .ttl_from
+                    .map_or(fresh, |cap| if self.is_nested() { 0 } else { cap }),
+            );
         }
         if function.strategy == Strategy::XFetch {
             fresh /= 2;
         }
-        let was_handed_out = |call: &Call| call.process == first.process && call.values().iter().any(|it| first.values().contains(it));
+        let was_handed_out = |call: &Call| {
+            call.process == first.process
+                && call.values().iter().any(|it| first.values().contains(it))
+        };
         let is_stored = self.is_kept(first)
             && facts.is_for_a_read(first)
             && (function.background || facts.owner(first).output().is_some())
             && first.began.ms + PATIENCE > stored + facts.slack;
         let is_expired = |write: &crate::history::Write| {
-            matches!(write.what, Write::Expire(key) if key != self.key && self.inputs.contains(&key)) && write.began < second.began
+            matches!(write.what, Write::Expire(key) if self.inputs.contains(&key))
+                && self.is_nested()
+                && write.began < second.began
         };
 
         let in_redis = function.tier != Tier::Memory
@@ -90,23 +138,34 @@ impl KeyFacts<'_> {
             && !facts.is_disturbed(from.saturating_sub(OFFLINE_TTL), now)
             && stored + facts.slack < now;
         // A copy outlasts an outage by half of `offline_ttl`, and one that a body reads by a little less.
-        let trusted_until = facts.disturbances_in(from, now).map(|it| it.from.max(from)).min().map_or(Millis::MAX, |outage| {
-            (outage + OFFLINE_TTL * 3 / 8).saturating_sub(HEARTBEAT + facts.slack)
-        });
+        let trusted_until = facts
+            .disturbances_in(from, now)
+            .map(|it| it.from.max(from))
+            .min()
+            .map_or(Millis::MAX, |outage| {
+                (outage + OFFLINE_TTL * 3 / 8).saturating_sub(HEARTBEAT + facts.slack)
+            });
         let in_memory = first.process == second.process
             && (function.tier != Tier::Redis || facts.hop == 0)
             && !facts.plan.small_memory
             && (now < trusted_until || self.reconnects_in_time(from, now))
-            && (self.inputs.len() == 1 || !facts.is_disturbed(from.saturating_sub(OFFLINE_TTL), now))
-            && !facts.disturbances_in(from, now).any(|it| it.loses_data() || it.suspends())
-            && facts.calls().any(|(_, call)| was_handed_out(call) && call.end() < second.began);
+            && (!self.is_nested() || !facts.is_disturbed(from.saturating_sub(OFFLINE_TTL), now))
+            && !facts
+                .disturbances_in(from, now)
+                .any(|it| it.loses_data() || it.suspends())
+            && facts
+                .calls()
+                .any(|(_, call)| was_handed_out(call) && call.end() < second.began);
 
         is_stored
             && now + facts.slack < stored + fresh
             && (in_redis || in_memory)
             && !self.is_written(from, now)
             && !facts.history.writes.iter().any(is_expired)
-            && self.inputs.iter().all(|key| facts.override_of(key.function).is_none())
+            && self
+                .inputs
+                .iter()
+                .all(|key| facts.override_of(key.function).is_none())
     }
 
     /// Whether every disturbance in that time only loses messages or other processes.
@@ -117,12 +176,17 @@ impl KeyFacts<'_> {
 
     fn ignores_backoff(&self, first: &Load, second: &Load) -> bool {
         let (facts, from) = (self.facts, first.began.ms.saturating_sub(self.facts.slack));
-        let was_rejected = first.values().iter().any(|value| value.key == self.key && value.rejected);
+        let was_rejected = first
+            .values()
+            .iter()
+            .any(|value| value.key == self.key && value.rejected);
         let has_failed = first.what.trouble == Some(Trouble::Fails) && first.output().is_some();
         (was_rejected || has_failed)
             && first.process == second.process
             && second.began.ms < first.end().ms + BACKOFF
-            && [first, second].iter().all(|load| self.is_in_background(load))
+            && [first, second]
+                .iter()
+                .all(|load| self.is_in_background(load))
             && !facts.plan.small_memory
             && !self.is_written(from, second.began.ms)
             && !facts.is_disturbed(from, second.began.ms)
@@ -131,9 +195,18 @@ impl KeyFacts<'_> {
     /// Whether every call that wanted the key in its process had been answered when the load began.
     fn is_in_background(&self, load: &Load) -> bool {
         let from = load.began.ms.saturating_sub(self.facts.slack);
-        let calls = self.facts.calls().map(|(_, call)| call).filter(|call| call.process == load.process && call.asks_for(self.key));
-        let mut recent = calls.filter(|call| call.overlaps(from, load.began.ms)).chain([self.facts.owner(load)]);
-        self.facts.is_for_a_read(load) && recent.all(|call| call.succeeded() && call.end().ms <= load.began.ms && call.end() < load.end())
+        let calls = self
+            .facts
+            .calls()
+            .map(|(_, call)| call)
+            .filter(|call| call.process == load.process && call.asks_for(self.key));
+        let mut recent = calls
+            .filter(|call| call.overlaps(from, load.began.ms))
+            .chain([self.facts.owner(load)]);
+        self.facts.is_for_a_read(load)
+            && recent.all(|call| {
+                call.succeeded() && call.end().ms <= load.began.ms && call.end() < load.end()
+            })
     }
 
     /// Whether the load ended with a value for the key that its rules let it store.
@@ -143,7 +216,11 @@ impl KeyFacts<'_> {
             && !matches!(load.ended, Some((_, End::Killed)))
             && load.what.trouble != Some(Trouble::IsRejected)
             && function.ttl > 0
-            && (self.inputs.len() == 1 || self.inputs.iter().all(|key| self.facts.function(key.function).ttl_from.is_none()))
+            && (!self.is_nested()
+                || self
+                    .inputs
+                    .iter()
+                    .all(|key| self.facts.function(key.function).ttl_from.is_none()))
     }
 
     /// Whether a write, or a forced refresh, may have taken effect on the key somewhere in that time.
@@ -152,20 +229,44 @@ impl KeyFacts<'_> {
         // After a fault it may be heard late, or sent again.
         let is_in_time = |began: Millis, ended: Millis| {
             let heard = ended + facts.delivery() + facts.slack;
-            began <= until && (from <= facts.healthy_from(heard) + facts.slack || facts.disturbances_in(from, until).any(|it| it.isolates()))
+            began <= until
+                && (from <= facts.healthy_from(heard) + facts.slack
+                    || facts.disturbances_in(from, until).any(|it| it.isolates()))
         };
-        let mut writes = facts.history.writes.iter().filter(|it| is_in_time(it.began.ms, it.end().ms));
-        let mut forced = facts.calls().filter(|(_, call)| call.what.request.mode == crate::plan::Mode::Refresh);
-        let mut forced_loads = facts.loads_of(self.key).filter(|(_, load)| !facts.is_for_a_read(load));
-        writes.any(|write| self.inputs.iter().any(|&key| facts.reaches(&write.what, key, true)))
-            || forced.any(|(_, call)| call.asks_for(self.key) && is_in_time(call.began.ms, call.end().ms))
+        let mut writes = facts
+            .history
+            .writes
+            .iter()
+            .filter(|it| is_in_time(it.began.ms, it.end().ms));
+        let mut forced = facts
+            .calls()
+            .filter(|(_, call)| call.what.request.mode == crate::plan::Mode::Refresh);
+        let mut forced_loads = facts
+            .loads_of(self.key)
+            .filter(|(_, load)| !facts.is_for_a_read(load));
+        writes.any(|write| {
+            self.inputs
+                .iter()
+                .any(|&key| facts.reaches(&write.what, key, true))
+        }) || forced
+            .any(|(_, call)| call.asks_for(self.key) && is_in_time(call.began.ms, call.end().ms))
             || forced_loads.any(|(_, load)| is_in_time(load.began.ms, load.end().ms))
     }
 
     /// Since when the key has had callers or loads without a break.
     fn busy_since(&self, mut time: Millis) -> Millis {
-        let calls = self.facts.calls().filter(|(_, call)| call.asks_for(self.key)).map(|(_, it)| (it.began.ms, it.end().ms));
-        let mut spans: Vec<_> = calls.chain(self.facts.loads_of(self.key).map(|(_, it)| (it.began.ms, it.end().ms))).collect();
+        let calls = self
+            .facts
+            .calls()
+            .filter(|(_, call)| call.asks_for(self.key))
+            .map(|(_, it)| (it.began.ms, it.end().ms));
+        let mut spans: Vec<_> = calls
+            .chain(
+                self.facts
+                    .loads_of(self.key)
+                    .map(|(_, it)| (it.began.ms, it.end().ms)),
+            )
+            .collect();
         spans.sort_unstable_by_key(|&(_, end)| std::cmp::Reverse(end));
         for (began, ended) in spans {
             if time <= ended + self.facts.slack {

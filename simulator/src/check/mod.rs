@@ -66,10 +66,21 @@ pub enum Rule {
 pub fn check(plan: &Plan, history: &History) -> Vec<Violation> {
     let (facts, mut found) = (Facts::new(plan, history), Vec::new());
     let mut report = |rule, at, message| found.push(Violation { rule, at, message });
-    for (rule, seen) in [(Rule::Panic, &history.panics), (Rule::Resources, &history.excesses)] {
-        seen.iter().for_each(|(at, message)| report(rule, *at, message.clone()));
+    for (rule, seen) in [
+        (Rule::Panic, &history.panics),
+        (Rule::Resources, &history.excesses),
+    ] {
+        seen.iter()
+            .for_each(|(at, message)| report(rule, *at, message.clone()));
     }
-    for check in [values::check, age::check, invalidation::check, loads::check, progress::check, limits::check] {
+    for check in [
+        values::check,
+        age::check,
+        invalidation::check,
+        loads::check,
+        progress::check,
+        limits::check,
+    ] {
         check(&facts, &mut report);
     }
     found.sort_by_key(|violation| violation.at);

@@ -15,16 +15,28 @@ const POLL: Millis = 200;
 const SUBSCRIBED_POLL: Millis = 1000;
 
 pub fn check(facts: &Facts, report: Report) {
-    let groups: Vec<_> = (0..facts.plan.functions.len()).map(|it| Group::of(facts, it)).collect();
+    let groups: Vec<_> = (0..facts.plan.functions.len())
+        .map(|it| Group::of(facts, it))
+        .collect();
     for (index, call) in facts.calls() {
         let group = &groups[call.what.request.function];
         if call.ended.is_none() {
-            report(Rule::Hang, call.began.ms, format!("call {index} never ends"));
+            report(
+                Rule::Hang,
+                call.began.ms,
+                format!("call {index} never ends"),
+            );
         } else if let Some((from, until, limit)) = group.stall(index, call) {
-            let message = format!("call {index} waited from {from} to {until} ms with nothing to wait for, where {limit} ms is the most");
+            let message = format!(
+                "call {index} waited from {from} to {until} ms with nothing to wait for, where {limit} ms is the most"
+            );
             report(Rule::Stall, until, message);
         } else if let Some(option) = missed_deadline(facts, index, call) {
-            report(Rule::Deadline, call.end().ms, format!("call {index} outlasted its {option}"));
+            report(
+                Rule::Deadline,
+                call.end().ms,
+                format!("call {index} outlasted its {option}"),
+            );
         }
     }
     for (index, write) in facts.history.writes.iter().enumerate() {
@@ -32,7 +44,11 @@ pub fn check(facts: &Facts, report: Report) {
         if write.ended.is_none() {
             report(Rule::Hang, began, format!("write {index} never ends"));
         } else if ended - began > facts.slack && !facts.is_disturbed(began, ended) {
-            report(Rule::Stall, ended, format!("write {index} took {} ms", ended - began));
+            report(
+                Rule::Stall,
+                ended,
+                format!("write {index} took {} ms", ended - began),
+            );
         }
     }
 }
@@ -50,21 +66,45 @@ struct Group<'a> {
 
 impl<'a> Group<'a> {
     fn of(facts: &'a Facts<'a>, function: usize) -> Self {
-        let calls = |a: usize, b| facts.function(a).rows.iter().flat_map(|row| &row.inputs).any(|key| key.function == b);
-        let are_linked = |a, b| calls(a, b) || facts.function(a).origin.is_some_and(|it| facts.function(b).origin == Some(it));
+        let calls = |a: usize, b| {
+            facts
+                .function(a)
+                .rows
+                .iter()
+                .flat_map(|row| &row.inputs)
+                .any(|key| key.function == b)
+        };
+        let are_linked = |a, b| {
+            calls(a, b)
+                || facts
+                    .function(a)
+                    .origin
+                    .is_some_and(|it| facts.function(b).origin == Some(it))
+        };
         let mut functions = vec![function];
-        while let Some(next) = (0..facts.plan.functions.len())
-            .find(|next| !functions.contains(next) && functions.iter().any(|&it| are_linked(it, *next)))
-        {
+        while let Some(next) = (0..facts.plan.functions.len()).find(|next| {
+            !functions.contains(next) && functions.iter().any(|&it| are_linked(it, *next))
+        }) {
             functions.push(next);
         }
         let members = || functions.iter().map(|&it| facts.function(it));
-        let origins = facts.plan.origins.iter().enumerate().filter(|(index, _)| members().any(|it| it.origin == Some(*index)));
+        let origins = facts
+            .plan
+            .origins
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| members().any(|it| it.origin == Some(*index)));
         let origins: Vec<_> = origins.map(|(_, origin)| origin).collect();
         Self {
             is_nested: members().any(|it| it.rows.iter().any(|row| !row.inputs.is_empty())),
-            limits: members().filter_map(|it| it.max_concurrency).count() + origins.iter().filter_map(|it| it.concurrency).count(),
-            spacing: origins.iter().filter_map(|it| it.rate).map(|(loads, period)| period.div_ceil(loads.into())).max().unwrap_or(0),
+            limits: members().filter_map(|it| it.max_concurrency).count()
+                + origins.iter().filter_map(|it| it.concurrency).count(),
+            spacing: origins
+                .iter()
+                .filter_map(|it| it.rate)
+                .map(|(loads, period)| period.div_ceil(loads.into()))
+                .max()
+                .unwrap_or(0),
             facts,
             functions,
         }
@@ -81,7 +121,9 @@ impl<'a> Group<'a> {
         busy.sort_unstable();
         let mut idle_from = began;
         for (from, until) in busy.into_iter().filter(|&(from, _)| from <= ended) {
-            if from > idle_from + self.facts.slack && from - idle_from > self.longest_idle(call, idle_from, from) {
+            if from > idle_from + self.facts.slack
+                && from - idle_from > self.longest_idle(call, idle_from, from)
+            {
                 return Some((idle_from, from, self.longest_idle(call, idle_from, from)));
             }
             idle_from = idle_from.max(until);
@@ -92,21 +134,53 @@ impl<'a> Group<'a> {
     /// The spans of time in which something happened that the call may have been waiting for.
     fn activity(&self, index: usize, call: &Call) -> Vec<(Millis, Millis)> {
         let (facts, mut busy) = (self.facts, Vec::new());
-        for (_, load) in facts.loads().filter(|(_, load)| self.functions.contains(&load.function())) {
+        for (_, load) in facts
+            .loads()
+            .filter(|(_, load)| self.functions.contains(&load.function()))
+        {
             // A key is taken over after `patience`, but a permit is not.
             let is_waited_out = self.limits > 0 || self.is_nested || is_own(index, call, load);
-            let given_up = if is_waited_out { Millis::MAX } else { load.began.ms.max(call.began.ms) + PATIENCE };
-            busy.extend(load.work().map(|(from, until)| (from.ms, until.ms.min(given_up))));
+            let given_up = if is_waited_out {
+                Millis::MAX
+            } else {
+                load.began.ms.max(call.began.ms) + PATIENCE
+            };
+            busy.extend(
+                load.work()
+                    .map(|(from, until)| (from.ms, until.ms.min(given_up))),
+            );
             busy.push((load.end().ms, load.end().ms));
         }
-        let calls = facts.calls().map(|(_, it)| it).filter(|it| self.functions.contains(&it.what.request.function));
+        let calls = facts
+            .calls()
+            .map(|(_, it)| it)
+            .filter(|it| self.functions.contains(&it.what.request.function));
         // A nested call that Redis answers is progress, and so is a leader's leaving.
-        let ends = calls.filter(|it| it.what.outer.is_some() || !it.succeeded()).map(|it| it.end().ms);
+        let ends = calls
+            .filter(|it| it.what.outer.is_some() || !it.succeeded())
+            .map(|it| it.end().ms);
         busy.extend(ends.map(|end| (end, end)));
         let pauses = self.functions.iter().flat_map(|&it| facts.pauses(it));
-        busy.extend(pauses.map(|(from, until, _)| (from.ms, if facts.is_disturbed(from.ms, until) { facts.healthy_from(until) } else { until })));
-        busy.extend(facts.disturbances.iter().filter(|it| it.kind.is_none()).map(|it| (it.from, it.ends)));
-        let freezes = facts.plan.faults().filter(|(step, fault, _)| fault.kind == FaultKind::Freeze && step.process == call.process.index);
+        busy.extend(pauses.map(|(from, until, _)| {
+            (
+                from.ms,
+                if facts.is_disturbed(from.ms, until) {
+                    facts.healthy_from(until)
+                } else {
+                    until
+                },
+            )
+        }));
+        busy.extend(
+            facts
+                .disturbances
+                .iter()
+                .filter(|it| it.kind.is_none())
+                .map(|it| (it.from, it.ends)),
+        );
+        let freezes = facts.plan.faults().filter(|(step, fault, _)| {
+            fault.kind == FaultKind::Freeze && step.process == call.process.index
+        });
         busy.extend(freezes.map(|(step, _, length)| (step.at, step.at + length)));
         busy
     }
@@ -118,7 +192,10 @@ impl<'a> Group<'a> {
             limit += POLL;
         }
         // Only a lease ends a cycle of limits, or one that passes through another process.
-        let has_batch = self.functions.iter().any(|&it| facts.function(it).batch_size.is_some());
+        let has_batch = self
+            .functions
+            .iter()
+            .any(|&it| facts.function(it).batch_size.is_some());
         if self.is_nested && (self.limits > 1 || processes > 1 && (has_batch || self.limits > 0)) {
             limit += LEASE;
         }
@@ -137,33 +214,54 @@ impl<'a> Group<'a> {
         let function = facts.function(request.function);
         let from = call.began.ms.saturating_sub(PATIENCE + LEASE);
         let is_rival = |other: &Call| {
-            other.began != call.began && other.overlaps(from, call.end().ms) && request.keys().any(|key| other.asks_for(key))
+            other.began != call.began
+                && other.overlaps(from, call.end().ms)
+                && request.keys().any(|key| other.asks_for(key))
         };
         self.is_nested
             || function.is_limited()
             || function.retry_after.is_some()
-            || function.tier != Tier::Memory && (request.mode == Mode::Single || facts.calls().any(|(_, it)| is_rival(it)))
+            || function.tier != Tier::Memory
+                && (request.mode == Mode::Single || facts.calls().any(|(_, it)| is_rival(it)))
     }
 }
 
 /// Whether the load is the call's own body, or one that it shares as a single.
 fn is_own(index: usize, call: &Call, load: &Load) -> bool {
-    let is_gathered = call.what.request.mode == Mode::Single && load.process == call.process && call.began < load.began;
+    let is_gathered = call.what.request.mode == Mode::Single
+        && load.process == call.process
+        && call.began < load.began;
     load.what.call == index || is_gathered && load.what.keys.iter().any(|&key| call.asks_for(key))
 }
 
 /// The option whose limit a call on a healthy fleet has passed, if there is one.
 fn missed_deadline(facts: &Facts, index: usize, call: &Call) -> Option<&'static str> {
-    let (function, began, ended) = (facts.function(call.what.request.function), call.began.ms, call.end().ms);
+    let (function, began, ended) = (
+        facts.function(call.what.request.function),
+        call.began.ms,
+        call.end().ms,
+    );
     if facts.is_disturbed(began, ended) {
         return None;
     }
-    let own = || facts.loads().map(|(_, load)| load).filter(|load| is_own(index, call, load) && load.began < call.end());
+    let own = || {
+        facts
+            .loads()
+            .map(|(_, load)| load)
+            .filter(|load| is_own(index, call, load) && load.began < call.end())
+    };
     let length = |load: &Load| load.end().ms - load.began.ms;
-    if own().any(|load| function.timeout.is_some_and(|limit| length(load) > limit + 1) && !facts.is_disturbed(load.began.ms, load.end().ms)) {
+    if own().any(|load| {
+        function
+            .timeout
+            .is_some_and(|limit| length(load) > limit + 1)
+            && !facts.is_disturbed(load.began.ms, load.end().ms)
+    }) {
         return Some("`timeout`");
     }
     // Its own round trips to Redis are not cut short.
-    let allowed = function.max_wait? + facts.slack + own().map(|load| length(load) + facts.slack).sum::<Millis>();
+    let allowed = function.max_wait?
+        + facts.slack
+        + own().map(|load| length(load) + facts.slack).sum::<Millis>();
     (ended - began > allowed).then_some("`max_wait`")
 }

@@ -8,22 +8,32 @@ use crate::plan::{Content, LEASE, Mode, Trouble};
 pub fn check(facts: &Facts, report: Report) {
     for (index, call) in facts.calls() {
         let mut complain = |rule, problem: Option<&str>| {
-            problem.inspect(|problem| report(rule, call.end().ms, format!("call {index} {problem}")));
+            problem
+                .inspect(|problem| report(rule, call.end().ms, format!("call {index} {problem}")));
         };
         for value in call.values() {
             complain(Rule::WrongValue, wrong_value(facts, index, call, value));
         }
         match call.output() {
             Some(Ok(values)) => complain(Rule::WrongValue, missing_value(facts, call, values)),
-            Some(Err(Failure::Overloaded)) => complain(Rule::Refusal, wrong_refusal(facts, index, call)),
+            Some(Err(Failure::Overloaded)) => {
+                complain(Rule::Refusal, wrong_refusal(facts, index, call))
+            }
             Some(Err(error)) => complain(Rule::WrongError, wrong_error(facts, index, call, error)),
             None => {}
         }
     }
     for (index, load) in facts.loads() {
-        let (keys, limit) = (&load.what.keys, facts.function(load.function()).batch_size.unwrap_or(1));
+        let (keys, limit) = (
+            &load.what.keys,
+            facts.function(load.function()).batch_size.unwrap_or(1),
+        );
         if keys.len() > limit || (1..keys.len()).any(|at| keys[..at].contains(&keys[at])) {
-            report(Rule::WrongValue, load.began.ms, format!("load {index} got too many ids, or one twice"));
+            report(
+                Rule::WrongValue,
+                load.began.ms,
+                format!("load {index} got too many ids, or one twice"),
+            );
         }
     }
 }
@@ -43,8 +53,12 @@ fn wrong_value(facts: &Facts, index: usize, call: &Call, value: &Value) -> Optio
         Mode::Refresh if load.is_none_or(|load| load.began < call.began) => {
             Some("asked for a refresh, and got a value from before the call")
         }
-        _ if value.rejected && was_stored => Some("got a stored value that `cache_if` had rejected"),
-        _ if !is_own && load.is_some_and(|load| facts.owner(load).what.request.mode == Mode::Bypass) => {
+        _ if value.rejected && was_stored => {
+            Some("got a stored value that `cache_if` had rejected")
+        }
+        _ if !is_own
+            && load.is_some_and(|load| facts.owner(load).what.request.mode == Mode::Bypass) =>
+        {
             Some("got the value of a call that bypassed the cache")
         }
         _ => None,
@@ -52,15 +66,20 @@ fn wrong_value(facts: &Facts, index: usize, call: &Call, value: &Value) -> Optio
 }
 
 fn missing_value(facts: &Facts, call: &Call, values: &[Value]) -> Option<&'static str> {
-    let is_missing = |key| facts.plan.row(key).content != Content::Absent && values.iter().all(|it| it.key != key);
+    let is_missing = |key| {
+        facts.plan.row(key).content != Content::Absent && values.iter().all(|it| it.key != key)
+    };
     let request = &call.what.request;
-    (request.mode != Mode::Peek && request.keys().any(is_missing)).then_some("got no value for a key that has one")
+    (request.mode != Mode::Peek && request.keys().any(is_missing))
+        .then_some("got no value for a key that has one")
 }
 
 fn wrong_error(facts: &Facts, index: usize, call: &Call, error: &Failure) -> Option<&'static str> {
     let concerns = |load: &Load| {
         let is_shared = load.what.keys.iter().any(|&key| call.asks_for(key));
-        load.process == call.process && call.began < load.end() && (is_shared || load.what.call == index)
+        load.process == call.process
+            && call.began < load.end()
+            && (is_shared || load.what.call == index)
     };
     match *error {
         Failure::Load(load) | Failure::Throttled(load) => {
@@ -68,17 +87,24 @@ fn wrong_error(facts: &Facts, index: usize, call: &Call, error: &Failure) -> Opt
             if !concerns(load) {
                 return Some("got the error of a load that it had no part in");
             }
-            is_for_anothers_id(facts, call, load).then_some("failed because of an id that it did not ask for")
+            is_for_anothers_id(facts, call, load)
+                .then_some("failed because of an id that it did not ask for")
         }
         Failure::Timeout => {
             let limit = facts.function(call.what.request.function).timeout;
             let timed_out = |load: &Load| {
-                matches!(load.ended, Some((_, End::Dropped))) && limit.is_some_and(|it| load.began.ms + it <= load.end().ms)
+                matches!(load.ended, Some((_, End::Dropped)))
+                    && limit.is_some_and(|it| load.began.ms + it <= load.end().ms)
             };
-            let has_cause = facts.loads().any(|(_, load)| concerns(load) && timed_out(load));
+            let has_cause = facts
+                .loads()
+                .any(|(_, load)| concerns(load) && timed_out(load));
             // A body that is not polled in time does not even begin.
-            (!has_cause && !facts.disturbances_in(call.began.ms, call.end().ms).any(|it| it.suspends()))
-                .then_some("timed out, though no load of its keys did")
+            (!has_cause
+                && !facts
+                    .disturbances_in(call.began.ms, call.end().ms)
+                    .any(|it| it.suspends()))
+            .then_some("timed out, though no load of its keys did")
         }
         Failure::Other(_) => Some("got an error of the cache's that no option explains"),
         Failure::NotFound(_) | Failure::Overloaded => None,
@@ -89,10 +115,15 @@ fn wrong_error(facts: &Facts, index: usize, call: &Call, error: &Failure) -> Opt
 fn is_for_anothers_id(facts: &Facts, call: &Call, failed: &Load) -> bool {
     let malformed = |key| facts.plan.row(key).content == Content::Malformed;
     let loads = || {
-        let loads = facts.loads().filter(|(_, load)| load.function() == failed.function() && load.process == call.process);
+        let loads = facts.loads().filter(|(_, load)| {
+            load.function() == failed.function() && load.process == call.process
+        });
         loads.filter(|(_, load)| load.overlaps(call.began.ms, call.end().ms))
     };
-    let mut bad: Vec<_> = loads().flat_map(|(_, load)| &load.what.keys).filter(|&&key| malformed(key)).collect();
+    let mut bad: Vec<_> = loads()
+        .flat_map(|(_, load)| &load.what.keys)
+        .filter(|&&key| malformed(key))
+        .collect();
     bad.sort_unstable();
     bad.dedup();
     let is_otherwise_well = |(index, load): (usize, &Load)| {
@@ -118,17 +149,25 @@ fn wrong_refusal(facts: &Facts, index: usize, call: &Call) -> Option<&'static st
     }
     let from = began.saturating_sub(facts.slack);
     let has_rival = |key| {
-        let mut calls = facts.calls().filter(|&(other, it)| other != index && it.asks_for(key));
-        let mut earlier_loads = facts.loads_of(key).filter(|(_, load)| load.began < call.began);
-        calls.any(|(_, it)| it.overlaps(from, ended)) || earlier_loads.any(|(_, load)| load.overlaps(from, ended))
+        let mut calls = facts
+            .calls()
+            .filter(|&(other, it)| other != index && it.asks_for(key));
+        let mut earlier_loads = facts
+            .loads_of(key)
+            .filter(|(_, load)| load.began < call.began);
+        calls.any(|(_, it)| it.overlaps(from, ended))
+            || earlier_loads.any(|(_, load)| load.overlaps(from, ended))
     };
     let has_cause = function.is_limited()
         || request.keys().any(has_rival)
-        || function.max_wait <= Some(facts.slack) && facts.loads().all(|(_, load)| !is_loading_for(load, call))
+        || function.max_wait <= Some(facts.slack)
+            && facts.loads().all(|(_, load)| !is_loading_for(load, call))
         || facts.is_disturbed(began.saturating_sub(LEASE), ended);
     (!has_cause).then_some("was refused, though it had no limit and nobody else wanted its keys")
 }
 
 fn is_loading_for(load: &Load, call: &Call) -> bool {
-    load.what.keys.iter().any(|&key| call.asks_for(key)) && load.began < call.end() && call.began < load.end()
+    load.what.keys.iter().any(|&key| call.asks_for(key))
+        && load.began < call.end()
+        && call.began < load.end()
 }

@@ -2,8 +2,11 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{Content, FaultKind, Function, Key, Mode, Plan, Request, Sharing, Step, Strategy, Topology, Write};
 use super::{Action, Interruption};
+use super::{
+    Content, FaultKind, Function, Key, Mode, Plan, Request, Sharing, Step, Strategy, Topology,
+    Write,
+};
 
 impl Display for Key {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
@@ -46,11 +49,17 @@ impl Step {
         let process = self.process;
         Some(match self.action {
             Action::Call(_, Some((after, Interruption::Park(length)))) => {
-                format!("{after} ms from now, p{process} stops polling its next call for {length} ms")
+                format!(
+                    "{after} ms from now, p{process} stops polling its next call for {length} ms"
+                )
             }
             Action::Call(..) | Action::Write(_) => return None,
-            Action::Trouble(function, trouble, length) => format!("the body of f{function}: {trouble:?}, for {length} ms"),
-            Action::Override(function, None, length) => format!("an operator pauses f{function} for {length} ms"),
+            Action::Trouble(function, trouble, length) => {
+                format!("the body of f{function}: {trouble:?}, for {length} ms")
+            }
+            Action::Override(function, None, length) => {
+                format!("an operator pauses f{function} for {length} ms")
+            }
             Action::Override(function, Some(ttl), length) => {
                 format!("an operator gives f{function} a ttl of {ttl} ms for {length} ms")
             }
@@ -60,7 +69,11 @@ impl Step {
                     FaultKind::Flush | FaultKind::LostMessages => "Redis".to_owned(),
                     _ => format!("shard {}", fault.shard),
                 };
-                let lag = if fault.lag > 0 { format!(", lag {} ms", fault.lag) } else { String::new() };
+                let lag = if fault.lag > 0 {
+                    format!(", lag {} ms", fault.lag)
+                } else {
+                    String::new()
+                };
                 format!("FAULT {:?} of {target} for {length} ms{lag}", fault.kind)
             }
         })
@@ -76,7 +89,11 @@ impl Display for Plan {
             Topology::Cluster => format!("a cluster, up to {} ms away", self.latency),
         };
         let pub_sub = if self.no_pub_sub { ", no pub/sub" } else { "" };
-        let memory = if self.small_memory { ", little memory" } else { "" };
+        let memory = if self.small_memory {
+            ", little memory"
+        } else {
+            ""
+        };
         writeln!(f, "processes: {}, {redis}{pub_sub}{memory}", self.processes)?;
         for (index, function) in self.functions.iter().enumerate() {
             writeln!(f, "f{index}: {}", self.options(function).join(", "))?;
@@ -98,9 +115,17 @@ impl Plan {
     fn options(&self, it: &Function) -> Vec<String> {
         let origin = it.origin.map(|index| {
             let origin = self.origins[index];
-            let concurrency = origin.concurrency.map(|limit| format!(" ({limit} at once)"));
-            let rate = origin.rate.map(|(loads, period)| format!(" ({loads} in {period} ms)"));
-            format!("origin {index}{}{}", concurrency.unwrap_or_default(), rate.unwrap_or_default())
+            let concurrency = origin
+                .concurrency
+                .map(|limit| format!(" ({limit} at once)"));
+            let rate = origin
+                .rate
+                .map(|(loads, period)| format!(" ({loads} in {period} ms)"));
+            format!(
+                "origin {index}{}{}",
+                concurrency.unwrap_or_default(),
+                rate.unwrap_or_default()
+            )
         });
         let time = |name: &str, time: Option<u64>| time.map(|time| format!("{name} {time} ms"));
         let flag = |name: &str, is_on: bool| is_on.then(|| name.to_owned());
@@ -111,23 +136,33 @@ impl Plan {
             time("stale", Some(it.stale()).filter(|&window| window > 0)),
             flag("xfetch", it.strategy == Strategy::XFetch),
             flag("background", it.background),
-            flag(&format!("tier {:?}", it.tier), it.tier != stampede::Tier::Both),
+            flag(
+                &format!("tier {:?}", it.tier),
+                it.tier != stampede::Tier::Both,
+            ),
             time("stale_if_error", it.stale_if_error),
             time("ttl_from", it.ttl_from),
             flag("previous", it.previous),
             it.tags.map(|tags| format!("tags {tags:?}")),
             flag("propagate = false", it.detached),
             origin,
-            it.max_concurrency.map(|limit| format!("max_concurrency {limit}")),
+            it.max_concurrency
+                .map(|limit| format!("max_concurrency {limit}")),
             time("max_wait", it.max_wait),
             time("timeout", it.timeout),
             time("retry_after", it.retry_after),
-            flag(&format!("errors {:?}", it.sharing), it.sharing != Sharing::None),
+            flag(
+                &format!("errors {:?}", it.sharing),
+                it.sharing != Sharing::None,
+            ),
         ];
         options.into_iter().flatten().collect()
     }
 }
 
 fn list(keys: &[Key]) -> String {
-    keys.iter().map(Key::to_string).collect::<Vec<_>>().join(", ")
+    keys.iter()
+        .map(Key::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use stampede::Tier;
 
 use super::{
-    Action, Content, Fault, FaultKind, Function, Interruption, Key, Millis, Mode, OFFLINE_TTL, Origin, PATIENCE, Plan,
-    Request, Row, Sharing, Step, Strategy, Tags, Topology, Trouble, Write,
+    Action, Content, Fault, FaultKind, Function, Interruption, Key, Millis, Mode, OFFLINE_TTL,
+    Origin, PATIENCE, Plan, Request, Row, Sharing, Step, Strategy, Tags, Topology, Trouble, Write,
 };
 
 /// When calls, writes and faults begin. The processes have connected by its start.
@@ -17,6 +17,8 @@ const WORKLOAD: std::ops::Range<Millis> = 250..250 + PATIENCE + 500;
 
 struct Draw {
     random: Rng,
+    /// Options and troubles are about twice as likely.
+    is_rich: bool,
     plan: Plan,
 }
 
@@ -26,22 +28,31 @@ impl Plan {
         // Neighbouring seeds would begin with similar draws.
         let mut random = Rng::with_seed(seed).fork();
         let topology = match random.u8(..10) {
-            0..2 => Topology::NoRedis,
-            2..7 => Topology::Server,
+            0..3 => Topology::NoRedis,
+            3..7 => Topology::Server,
             _ => Topology::Cluster,
         };
         let plan = Self {
             seed,
             topology,
-            processes: if topology == Topology::NoRedis { 1 } else { random.usize(2..=4) },
+            processes: if topology == Topology::NoRedis {
+                1
+            } else {
+                random.usize(2..=4)
+            },
             latency: random.u64(1..=3),
             no_pub_sub: topology != Topology::NoRedis && random.u8(..12) == 0,
             small_memory: random.u8(..10) == 0,
+            reactions: [0, 0, 30, 100][random.usize(..4)],
             origins: Vec::new(),
             functions: Vec::new(),
             steps: Vec::new(),
         };
-        let mut draw = Draw { random, plan };
+        let mut draw = Draw {
+            is_rich: random.bool(),
+            random,
+            plan,
+        };
         draw.functions();
         draw.limits();
         draw.rows();
@@ -62,15 +73,23 @@ impl Draw {
         self.random.u8(..100) < percent
     }
 
+    fn is_used(&mut self, percent: u8) -> bool {
+        self.chance(percent + u8::from(self.is_rich) * percent.min((100 - percent) / 2))
+    }
+
     fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.random.usize(..choices.len())]
     }
 
-    /// In that share of runs, gives most functions an option, each with one of these values.
+    /// In that share of runs, gives some or all functions an option, each with one of these values.
     fn option<T: Copy>(&mut self, percent: u8, choices: &[T], set: fn(&mut Function, T)) {
-        let is_used = self.chance(percent);
+        let share = if self.is_used(percent) {
+            self.one_of(&[60, 100])
+        } else {
+            0
+        };
         for function in 0..self.plan.functions.len() {
-            if is_used && self.chance(75) {
+            if self.chance(share) {
                 let choice = self.one_of(choices);
                 set(&mut self.plan.functions[function], choice);
             }
@@ -80,7 +99,10 @@ impl Draw {
     fn functions(&mut self) {
         for _ in 0..self.one_of(&[1, 2, 2, 3, 3]) {
             let function = Function {
-                work: (self.one_of(&[0, 1, 3, 8, 20, 50]), self.one_of(&[0, 0, 2, 10])),
+                work: (
+                    self.one_of(&[0, 1, 3, 8, 20, 50]),
+                    self.one_of(&[0, 0, 2, 10]),
+                ),
                 calls_together: self.chance(50),
                 calls_singles: self.chance(60),
                 ttl: self.one_of(&[40, 150, 150, 600, 60_000, 60_000]),
@@ -88,24 +110,42 @@ impl Draw {
             };
             self.plan.functions.push(function);
         }
-        self.option(65, &[1, 2, 3, 1000, 1000], |it, size| it.batch_size = Some(size));
+        self.option(65, &[1, 2, 3, 1000, 1000], |it, size| {
+            it.batch_size = Some(size)
+        });
         self.option(5, &[0], |it, ttl| it.ttl = ttl);
         self.option(20, &[true], |it, on| it.jitter = on);
         self.option(20, &[true], |it, on| it.background = on);
-        self.option(20, &[false, true], |it, background| (it.strategy, it.background) = (Strategy::XFetch, background));
-        self.option(35, &[(200, true), (60_000, true), (60_000, true), (400, false)], |it, (window, background)| {
-            (it.strategy, it.background) = (Strategy::Stale(window), background);
+        self.option(20, &[false, true], |it, background| {
+            (it.strategy, it.background) = (Strategy::XFetch, background)
         });
-        self.option(25, &[Tier::Memory, Tier::Redis, Tier::Redis], |it, tier| it.tier = tier);
-        self.option(25, &[300, 60_000], |it, time| it.stale_if_error = Some(time));
+        self.option(
+            40,
+            &[(200, true), (60_000, true), (60_000, true), (400, false)],
+            |it, (window, background)| {
+                (it.strategy, it.background) = (Strategy::Stale(window), background);
+            },
+        );
+        self.option(25, &[Tier::Memory, Tier::Redis, Tier::Redis], |it, tier| {
+            it.tier = tier
+        });
+        self.option(25, &[300, 60_000], |it, time| {
+            it.stale_if_error = Some(time)
+        });
         self.option(10, &[60, 300], |it, time| it.ttl_from = Some(time));
-        self.option(10, &[true], |it, on| it.previous = on && it.batch_size.is_none());
-        self.option(30, &[Tags::OfKey, Tags::OfValue], |it, tags| it.tags = Some(tags));
+        self.option(10, &[true], |it, on| {
+            it.previous = on && it.batch_size.is_none()
+        });
+        self.option(30, &[Tags::OfKey, Tags::OfValue], |it, tags| {
+            it.tags = Some(tags)
+        });
         self.option(5, &[true], |it, on| it.detached = on);
         self.option(20, &[15, 40, 300], |it, time| it.max_wait = Some(time));
         self.option(20, &[10, 40, 300], |it, time| it.timeout = Some(time));
         self.option(12, &[50, 300], |it, time| it.retry_after = Some(time));
-        self.option(50, &[Sharing::Cloned, Sharing::Message], |it, sharing| it.sharing = sharing);
+        self.option(50, &[Sharing::Cloned, Sharing::Message], |it, sharing| {
+            it.sharing = sharing
+        });
     }
 
     fn limits(&mut self) {
@@ -123,25 +163,32 @@ impl Draw {
 
     /// A key's inputs are on lower levels, so functions may call each other but no key needs itself.
     fn rows(&mut self) {
-        let (odd_rows, nesting, recursion) = (self.chance(25), self.chance(55), self.chance(40));
+        let (odd_rows, nesting, recursion) = (self.chance(25), self.chance(60), self.chance(50));
         let mut levels = Vec::new();
         for function in 0..self.plan.functions.len() {
             let is_batch = self.plan.functions[function].batch_size.is_some();
-            for id in 0..self.random.usize(if is_batch { 3..=6 } else { 1..=3 }) {
-                let content = match self.one_of(&[Content::Absent, Content::NotFound, Content::Malformed]) {
-                    _ if !odd_rows || self.chance(70) => Content::Present,
-                    Content::NotFound if is_batch => Content::Malformed,
-                    content => content,
-                };
+            for id in 0..self.random.usize(if is_batch { 3..=8 } else { 1..=3 }) {
+                let content =
+                    match self.one_of(&[Content::Absent, Content::NotFound, Content::Malformed]) {
+                        _ if !odd_rows || self.chance(70) => Content::Present,
+                        Content::NotFound if is_batch => Content::Malformed,
+                        content => content,
+                    };
                 let inputs = Vec::new();
-                self.plan.functions[function].rows.push(Row { content, inputs });
+                self.plan.functions[function]
+                    .rows
+                    .push(Row { content, inputs });
                 levels.push((Key { function, id }, self.random.u8(..3)));
             }
         }
         for &(key, level) in levels.iter().filter(|_| nesting) {
-            let may_ask = |(input, below): &&(Key, u8)| *below < level && (recursion || input.function != key.function);
+            let may_ask = |(input, below): &&(Key, u8)| {
+                *below < level && (recursion || input.function != key.function)
+            };
             let count = self.one_of(&[0, 1, 1, 2]);
-            let inputs = self.random.choose_multiple(levels.iter().filter(may_ask).map(|it| it.0), count);
+            let inputs = self
+                .random
+                .choose_multiple(levels.iter().filter(may_ask).map(|it| it.0), count);
             self.plan.functions[key.function].rows[key.id].inputs = inputs;
         }
     }
@@ -150,11 +197,12 @@ impl Draw {
     fn traffic(&mut self) {
         let writes = self.one_of(&[0, 0, 5, 15, 30]);
         let (odd_modes, interruptions) = (self.one_of(&[0, 0, 0, 15]), self.one_of(&[0, 0, 0, 15]));
-        let (singles, parks) = (self.one_of(&[0, 50, 100]), self.chance(20));
-        for _ in 0..self.random.usize(8..30) {
-            let (start, spread) = (self.random.u64(WORKLOAD), self.one_of(&[0, 3, 12, 40]));
+        let (singles, parks) = (self.one_of(&[0, 50, 90, 100]), self.chance(20));
+        let (bursts, largest) = self.one_of(&[(25, 8), (12, 18), (6, 40)]);
+        for _ in 0..self.random.usize(bursts / 2..=bursts) {
+            let (start, spread) = (self.random.u64(WORKLOAD), self.one_of(&[0, 3, 12, 12, 40]));
             let home = self.chance(40).then(|| self.process());
-            for _ in 0..self.random.usize(1..=9) {
+            for _ in 0..self.random.usize(1..=largest) {
                 let action = if self.chance(writes) {
                     Action::Write(self.write())
                 } else {
@@ -162,19 +210,32 @@ impl Draw {
                         true => Interruption::Park(self.one_of(&[100, PATIENCE + 300])),
                         false => Interruption::Cancel,
                     };
-                    let after = self.chance(interruptions).then(|| self.one_of(&[0, 1, 2, 4, 7, 12, 30]));
-                    Action::Call(self.request(singles, odd_modes), after.zip(Some(interruption)))
+                    let after = self
+                        .chance(interruptions)
+                        .then(|| self.one_of(&[0, 1, 2, 4, 7, 12, 30]));
+                    Action::Call(
+                        self.request(singles, odd_modes),
+                        after.zip(Some(interruption)),
+                    )
                 };
                 let at = start + self.random.u64(..=spread);
                 let process = home.unwrap_or_else(|| self.process());
-                self.plan.steps.push(Step { at, process, action });
+                self.plan.steps.push(Step {
+                    at,
+                    process,
+                    action,
+                });
             }
         }
     }
 
     fn request(&mut self, singles: u8, odd_modes: u8) -> Request {
         let Key { function, id } = self.key();
-        let Function { batch_size, ref rows, .. } = self.plan.functions[function];
+        let Function {
+            batch_size,
+            ref rows,
+            ..
+        } = self.plan.functions[function];
         let rows = rows.len();
         let mode = if self.chance(odd_modes) {
             self.one_of(&[Mode::Refresh, Mode::Refresh, Mode::Bypass, Mode::Peek])
@@ -189,7 +250,11 @@ impl Draw {
             ids = self.random.choose_multiple(0..rows, count);
             self.random.shuffle(&mut ids);
         }
-        Request { function, ids, mode }
+        Request {
+            function,
+            ids,
+            mode,
+        }
     }
 
     fn write(&mut self) -> Write {
@@ -212,11 +277,12 @@ impl Draw {
             (Trouble::AsksForPause, 50, [30, 100, 200]),
             (Trouble::Panics, 10, [30, 100, 500]),
             (Trouble::Hangs, 10, [20, 60, 200]),
-            (Trouble::IsRejected, 20, [100, 1200, 2000]),
+            (Trouble::IsRejected, 30, [100, 2000, 2000]),
         ] {
             let function = self.key().function;
-            let applies = trouble != Trouble::AsksForPause || self.plan.functions[function].retry_after.is_some();
-            if applies && self.chance(percent) {
+            let applies = trouble != Trouble::AsksForPause
+                || self.plan.functions[function].retry_after.is_some();
+            if applies && self.is_used(percent) {
                 let length = self.one_of(&lengths);
                 self.step(Action::Trouble(function, trouble, length));
             }
@@ -233,7 +299,11 @@ impl Draw {
     fn faults(&mut self) {
         let is_cluster = self.plan.topology == Topology::Cluster;
         let kinds = FaultKind::value_variants().iter().copied();
-        let kinds: Vec<_> = kinds.filter(|&kind| is_cluster || kind != FaultKind::MovingSlots).collect();
+        let mut kinds: Vec<_> = kinds
+            .filter(|&kind| is_cluster || kind != FaultKind::MovingSlots)
+            .collect();
+        // These have the most ways to go wrong.
+        kinds.extend([FaultKind::Failover, FaultKind::Failover, FaultKind::Kill]);
         let kinds = self.random.choose_multiple(kinds.into_iter(), 2);
         for _ in 0..self.one_of(&[0, 0, 0, 0, 1, 1, 1, 2, 3]) {
             let kind = self.one_of(&kinds);
@@ -247,27 +317,57 @@ impl Draw {
                 _ => self.one_of(&[10, 150, 600, 1300]),
             };
             let shard = self.random.usize(..3);
-            self.step(Action::Fault(Fault { kind, shard, lag }, length));
+            // It begins around a call or a write, when there is something to disturb.
+            let Step { at, process, .. } =
+                self.plan.steps[self.random.usize(..self.plan.steps.len())];
+            let (at, action) = (
+                at.max(WORKLOAD.start + 10) - 10 + self.random.u64(..40),
+                Action::Fault(Fault { kind, shard, lag }, length),
+            );
+            self.plan.steps.push(Step {
+                at,
+                process,
+                action,
+            });
         }
     }
 
     /// Once all has settled, each process reads every key. That finds stuck keys and old values.
     fn final_reads(&mut self) {
-        let loses_data = self.plan.faults().any(|(_, fault, _)| fault.kind.loses_data());
-        let mut at = (WORKLOAD.end + 300).max(self.plan.recovered_at()) + u64::from(loses_data) * OFFLINE_TTL;
+        let loses_data = self
+            .plan
+            .faults()
+            .any(|(_, fault, _)| fault.kind.loses_data());
+        let mut at = (WORKLOAD.end + 300).max(self.plan.recovered_at())
+            + u64::from(loses_data) * OFFLINE_TTL;
         for process in 0..self.plan.processes {
             at += 60;
             for Key { function, id } in self.plan.keys().collect::<Vec<_>>() {
                 let (ids, mode) = (vec![id], Mode::Read);
-                let action = Action::Call(Request { function, ids, mode }, None);
-                self.plan.steps.push(Step { at, process, action });
+                let action = Action::Call(
+                    Request {
+                        function,
+                        ids,
+                        mode,
+                    },
+                    None,
+                );
+                self.plan.steps.push(Step {
+                    at,
+                    process,
+                    action,
+                });
             }
         }
     }
 
     fn step(&mut self, action: Action) {
         let (at, process) = (self.random.u64(WORKLOAD), self.process());
-        self.plan.steps.push(Step { at, process, action });
+        self.plan.steps.push(Step {
+            at,
+            process,
+            action,
+        });
     }
 
     fn process(&mut self) -> usize {

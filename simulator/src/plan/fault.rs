@@ -68,7 +68,9 @@ impl Fault {
             FaultKind::Kill => LEASE,
             FaultKind::Eviction | FaultKind::Flush => HEARTBEAT + LEASE,
             // A connection that has lost bytes stays silent until it is given up.
-            FaultKind::CutToRedis | FaultKind::CutFromRedis => SILENCE + HEARTBEAT + RECONNECTION + LEASE,
+            FaultKind::CutToRedis | FaultKind::CutFromRedis => {
+                SILENCE + HEARTBEAT + RECONNECTION + LEASE
+            }
             _ => 2 * self.lag.min(REDIS_TIMEOUT) + RECONNECTION + LEASE,
         }
     }
@@ -77,11 +79,22 @@ impl Fault {
 impl FaultKind {
     /// Whether Redis loses keys.
     pub fn loses_data(self) -> bool {
-        matches!(self, Self::Eviction | Self::Flush | Self::EmptyRestart | Self::Failover)
+        matches!(
+            self,
+            Self::Eviction | Self::Flush | Self::EmptyRestart | Self::Failover
+        )
     }
 
     /// Whether it hits one process or its link, and not Redis.
     pub fn hits_process(self) -> bool {
-        matches!(self, Self::Delay | Self::Loss | Self::CutToRedis | Self::CutFromRedis | Self::Kill | Self::Freeze)
+        matches!(
+            self,
+            Self::Delay
+                | Self::Loss
+                | Self::CutToRedis
+                | Self::CutFromRedis
+                | Self::Kill
+                | Self::Freeze
+        )
     }
 }

@@ -37,6 +37,9 @@ pub struct Plan {
     pub no_pub_sub: bool,
     /// The caches have room for only a few values.
     pub small_memory: bool,
+    /// The chance in percent that a body, as it makes a nested call or ends, sets off one of the steps
+    /// early. Races need such coincidences, which fixed times rarely give.
+    pub reactions: u8,
     /// The limits of each origin.
     pub origins: Vec<Origin>,
     /// The cached functions, which every process has.
@@ -156,7 +159,9 @@ pub enum Content {
 }
 
 /// One key of one function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct Key {
     /// An index into the plan's functions.
     pub function: usize,
@@ -276,16 +281,18 @@ impl Plan {
 
     /// When every process has had time to recover from the last fault.
     pub fn recovered_at(&self) -> Millis {
-        let ends = self.faults().map(|(step, fault, length)| step.at + length + fault.recovery());
+        let ends = self
+            .faults()
+            .map(|(step, fault, length)| step.at + length + fault.recovery());
         ends.max().unwrap_or(0)
     }
 
     /// How a body of this function goes wrong if it starts now.
     pub fn trouble(&self, function: usize, now: Millis) -> Option<Trouble> {
         self.steps.iter().find_map(|step| match step.action {
-            Action::Trouble(of, trouble, length) if of == function => {
-                (step.at..step.at + length).contains(&now).then_some(trouble)
-            }
+            Action::Trouble(of, trouble, length) if of == function => (step.at..step.at + length)
+                .contains(&now)
+                .then_some(trouble),
             _ => None,
         })
     }

@@ -19,7 +19,9 @@ pub fn shrink(mut plan: Plan, fails: impl Fn(&Plan) -> bool) -> Plan {
         while size > 1 {
             size = size.div_ceil(2);
             for start in (0..plan.steps.len()).step_by(size).rev() {
-                attempt(&mut plan, &|it| drop(it.steps.drain(start..it.steps.len().min(start + size))));
+                attempt(&mut plan, &|it| {
+                    drop(it.steps.drain(start..it.steps.len().min(start + size)))
+                });
             }
         }
         for change in SIMPLER_FLEETS {
@@ -32,7 +34,9 @@ pub fn shrink(mut plan: Plan, fails: impl Fn(&Plan) -> bool) -> Plan {
         }
         for key in before.keys() {
             for change in SIMPLER_ROWS {
-                attempt(&mut plan, &|it| change(&mut it.functions[key.function].rows[key.id]));
+                attempt(&mut plan, &|it| {
+                    change(&mut it.functions[key.function].rows[key.id])
+                });
             }
         }
         for step in 0..plan.steps.len() {
@@ -46,17 +50,29 @@ pub fn shrink(mut plan: Plan, fails: impl Fn(&Plan) -> bool) -> Plan {
     }
 }
 
-const SIMPLER_FLEETS: [fn(&mut Plan); 6] = [
-    |it| it.processes = it.steps.iter().map(|step| step.process + 1).max().unwrap_or(1),
+const SIMPLER_FLEETS: [fn(&mut Plan); 7] = [
+    |it| {
+        it.processes = it
+            .steps
+            .iter()
+            .map(|step| step.process + 1)
+            .max()
+            .unwrap_or(1)
+    },
     |it| {
         if it.topology == Topology::Cluster {
             it.topology = Topology::Server;
         }
     },
+    |it| it.reactions = 0,
     |it| it.no_pub_sub = false,
     |it| it.small_memory = false,
     |it| it.origins.iter_mut().for_each(|origin| origin.rate = None),
-    |it| it.origins.iter_mut().for_each(|origin| origin.concurrency = None),
+    |it| {
+        it.origins
+            .iter_mut()
+            .for_each(|origin| origin.concurrency = None)
+    },
 ];
 
 const SIMPLER_FUNCTIONS: [fn(&mut Function); 16] = [

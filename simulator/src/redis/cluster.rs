@@ -26,7 +26,9 @@ pub fn slot(key: &[u8]) -> usize {
         let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
         Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]).filter(|tag| !tag.is_empty())
     };
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(tag().unwrap_or(key))) % SLOTS
+    usize::from(crc16::State::<crc16::XMODEM>::calculate(
+        tag().unwrap_or(key),
+    )) % SLOTS
 }
 
 impl Servers {
@@ -42,7 +44,11 @@ impl Servers {
 
     /// A cluster whose shards each have a third of the slots.
     pub fn cluster() -> Self {
-        let shard = |slot| (1..PRIMARIES).filter(|shard| slot >= shard * SLOTS / PRIMARIES).count();
+        let shard = |slot| {
+            (1..PRIMARIES)
+                .filter(|shard| slot >= shard * SLOTS / PRIMARIES)
+                .count()
+        };
         Self {
             nodes: (0..2 * PRIMARIES).map(|_| Node::default()).collect(),
             primaries: (0..PRIMARIES).collect(),
@@ -84,10 +90,15 @@ impl Servers {
 
     /// Moves those keys of the migrating slots that pass `test`.
     pub fn migrate_keys(&mut self, mut test: impl FnMut(&[u8]) -> bool) {
-        let Some((slots, to)) = &self.migration else { return };
+        let Some((slots, to)) = &self.migration else {
+            return;
+        };
         let target = self.primary(*to);
         for &source in self.primaries.iter().filter(|&&node| node != target) {
-            let [source, target] = self.nodes.get_disjoint_mut([source, target]).expect("they differ");
+            let [source, target] = self
+                .nodes
+                .get_disjoint_mut([source, target])
+                .expect("they differ");
             for key in source.keyspace.keys() {
                 if slots.binary_search(&slot(&key)).is_ok() && test(&key) {
                     source.keyspace.move_to(&mut target.keyspace, &key);
@@ -100,12 +111,20 @@ impl Servers {
     pub fn finish_migration(&mut self) {
         self.migrate_keys(|_| true);
         if let Some((slots, to)) = self.migration.take() {
-            slots.into_iter().for_each(|slot| self.shards[slot] = to as u8);
+            slots
+                .into_iter()
+                .for_each(|slot| self.shards[slot] = to as u8);
         }
     }
 
     /// Carries out a command on a node, or redirects it. `asking` says that `ASKING` came just before.
-    pub fn execute(&mut self, node: usize, command: &[Vec<u8>], asking: bool, micros: i64) -> Reply {
+    pub fn execute(
+        &mut self,
+        node: usize,
+        command: &[Vec<u8>],
+        asking: bool,
+        micros: i64,
+    ) -> Reply {
         match &command[0][..] {
             b"ASKING" => Reply::ok(),
             b"CLUSTER" => self.slot_map(),
@@ -117,11 +136,23 @@ impl Servers {
     }
 
     /// A key of the command that is on the node and has no expiry.
-    pub fn key_without_expiry<'a>(&self, node: usize, command: &'a [Vec<u8>]) -> Option<&'a Vec<u8>> {
-        keys_of(command).iter().find(|key| self.nodes[node].keyspace.lacks_expiry(key))
+    pub fn key_without_expiry<'a>(
+        &self,
+        node: usize,
+        command: &'a [Vec<u8>],
+    ) -> Option<&'a Vec<u8>> {
+        keys_of(command)
+            .iter()
+            .find(|key| self.nodes[node].keyspace.lacks_expiry(key))
     }
 
-    fn redirect(&mut self, node: usize, keys: &[Vec<u8>], asking: bool, now: i64) -> Option<String> {
+    fn redirect(
+        &mut self,
+        node: usize,
+        keys: &[Vec<u8>],
+        asking: bool,
+        now: i64,
+    ) -> Option<String> {
         let first = keys.first().filter(|_| !self.shards.is_empty())?;
         let (owner, first_slot) = (self.owner(first), slot(first));
         if keys.iter().any(|key| slot(key) != first_slot) {
@@ -131,13 +162,19 @@ impl Servers {
             .filter(|(slots, _)| slots.binary_search(&first_slot).is_ok())
             .map(|(_, to)| self.primary(*to));
         let keyspace = &mut self.nodes[node].keyspace;
-        let missing = keys.iter().filter(|key| !keyspace.contains(key, now)).count();
+        let missing = keys
+            .iter()
+            .filter(|key| !keyspace.contains(key, now))
+            .count();
         let to = |code, node| Some(format!("{code} {first_slot} redis:{}", Self::port(node)));
-        let try_again = || Some("TRYAGAIN Multiple keys request during rehashing of slot".to_owned());
+        let try_again =
+            || Some("TRYAGAIN Multiple keys request during rehashing of slot".to_owned());
         match importer {
             Some(importer) if node == owner && missing == keys.len() => to("ASK", importer),
             Some(_) if node == owner && missing > 0 => try_again(),
-            Some(importer) if node == importer && asking => try_again().filter(|_| missing > 0 && keys.len() > 1),
+            Some(importer) if node == importer && asking => {
+                try_again().filter(|_| missing > 0 && keys.len() > 1)
+            }
             _ if node == owner => None,
             _ => to("MOVED", owner),
         }
@@ -145,13 +182,23 @@ impl Servers {
 
     /// The reply to `CLUSTER SLOTS`.
     fn slot_map(&self) -> Reply {
-        let address = |node| Reply::Array(vec![Reply::bulk("redis"), Reply::Integer(Self::port(node).into())]);
+        let address = |node| {
+            Reply::Array(vec![
+                Reply::bulk("redis"),
+                Reply::Integer(Self::port(node).into()),
+            ])
+        };
         let mut first = 0;
         let range = |slots: &[u8]| {
             let (primary, start) = (self.primary(slots[0].into()), first);
             first += slots.len() as i64;
             let replica = (primary + PRIMARIES) % self.nodes.len();
-            Reply::Array(vec![Reply::Integer(start), Reply::Integer(first - 1), address(primary), address(replica)])
+            Reply::Array(vec![
+                Reply::Integer(start),
+                Reply::Integer(first - 1),
+                address(primary),
+                address(replica),
+            ])
         };
         Reply::Array(self.shards.chunk_by(|a, b| a == b).map(range).collect())
     }

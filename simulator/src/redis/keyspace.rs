@@ -49,7 +49,12 @@ impl Keyspace {
     }
 
     /// `now` is in milliseconds. The error is the text of an error reply.
-    pub(super) fn execute(&mut self, name: &str, arguments: &[Vec<u8>], now: i64) -> Result<Reply, String> {
+    pub(super) fn execute(
+        &mut self,
+        name: &str,
+        arguments: &[Vec<u8>],
+        now: i64,
+    ) -> Result<Reply, String> {
         let count = |count: usize| Reply::Integer(count as i64);
         Ok(match (name, arguments) {
             ("GET", [key]) => Reply::bulk_or_nil(self.string(key, now)?),
@@ -67,7 +72,8 @@ impl Keyspace {
                 Reply::ok()
             }
             ("UNLINK", [_, ..]) => {
-                let unlink = |key: &&Vec<u8>| self.contains(key, now) && self.0.remove(*key).is_some();
+                let unlink =
+                    |key: &&Vec<u8>| self.contains(key, now) && self.0.remove(*key).is_some();
                 count(arguments.iter().filter(unlink).count())
             }
             ("PTTL", [key]) => Reply::Integer(match self.live(key, now) {
@@ -82,7 +88,9 @@ impl Keyspace {
                 }
                 count(found.iter().count())
             }
-            ("HGET", [key, field]) => Reply::bulk_or_nil(self.hash(key, now)?.and_then(|it| it.get(field))),
+            ("HGET", [key, field]) => {
+                Reply::bulk_or_nil(self.hash(key, now)?.and_then(|it| it.get(field)))
+            }
             ("HMGET", [key, fields @ ..]) if !fields.is_empty() => {
                 let hash = self.hash(key, now)?;
                 let get = |field| Reply::bulk_or_nil(hash.as_ref().and_then(|it| it.get(field)));
@@ -98,7 +106,8 @@ impl Keyspace {
                     self.0.insert(key.clone(), Stored { data, expires });
                 }
                 let hash = self.hash(key, now)?.expect("it has just been made");
-                let is_new = |pair: &&[Vec<u8>]| hash.insert(pair[0].clone(), pair[1].clone()).is_none();
+                let is_new =
+                    |pair: &&[Vec<u8>]| hash.insert(pair[0].clone(), pair[1].clone()).is_none();
                 count(pairs.chunks(2).filter(is_new).count())
             }
             ("HDEL", [key, fields @ ..]) if !fields.is_empty() => {
@@ -116,7 +125,12 @@ impl Keyspace {
     }
 
     fn live(&mut self, key: &[u8], now: i64) -> Option<&mut Stored> {
-        if self.0.get(key)?.expires.is_some_and(|expires| expires < now) {
+        if self
+            .0
+            .get(key)?
+            .expires
+            .is_some_and(|expires| expires < now)
+        {
             self.remove(key);
         }
         self.0.get_mut(key)

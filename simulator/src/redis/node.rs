@@ -73,15 +73,19 @@ impl Node {
                 let limit = u8::from(self.refusal == Some(Refusal::OutOfMemory));
                 Reply::bulk(format!("used_memory:1000000\r\nmaxmemory:{limit}\r\n"))
             }
-            ("SUBSCRIBE", [channel]) => {
-                Reply::Array(vec![Reply::bulk("subscribe"), Reply::bulk(channel), Reply::Integer(1)])
-            }
+            ("SUBSCRIBE", [channel]) => Reply::Array(vec![
+                Reply::bulk("subscribe"),
+                Reply::bulk(channel),
+                Reply::Integer(1),
+            ]),
             ("PUBLISH", [channel, message]) => {
                 self.published.push((channel.clone(), message.clone()));
                 // The number of subscribers, which nothing reads.
                 Reply::Integer(0)
             }
-            (name, arguments) => (self.keyspace.execute(name, arguments, micros / 1000)).unwrap_or_else(Reply::Error),
+            (name, arguments) => {
+                (self.keyspace.execute(name, arguments, micros / 1000)).unwrap_or_else(Reply::Error)
+            }
         }
     }
 
@@ -94,7 +98,9 @@ impl Node {
             return None;
         }
         match self.refusal {
-            Some(Refusal::ReadOnly) => Some("READONLY You can't write against a read only replica."),
+            Some(Refusal::ReadOnly) => {
+                Some("READONLY You can't write against a read only replica.")
+            }
             Some(Refusal::NoReplicas) => Some("NOREPLICAS Not enough good replicas to write."),
             Some(Refusal::OutOfMemory) if takes_memory && !self.has_written => {
                 Some("OOM command not allowed when used memory > 'maxmemory'.")
@@ -110,7 +116,9 @@ impl Node {
 /// The keys that a command names.
 pub(super) fn keys_of(command: &[Vec<u8>]) -> &[Vec<u8>] {
     match &command[0][..] {
-        b"EVAL" | b"EVALSHA" => &command[3..][..number(&command[2]).expect("it is a count") as usize],
+        b"EVAL" | b"EVALSHA" => {
+            &command[3..][..number(&command[2]).expect("it is a count") as usize]
+        }
         b"MGET" | b"UNLINK" => &command[1..],
         b"PING" | b"TIME" | b"INFO" | b"PUBLISH" | b"SUBSCRIBE" | b"CLUSTER" | b"ASKING" => &[],
         _ => &command[1..2],

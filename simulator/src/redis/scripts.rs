@@ -55,7 +55,9 @@ impl Interpreter {
 
     fn strings(&self, words: &[Vec<u8>]) -> Table {
         let strings = words.iter().map(mlua::LuaString::wrap);
-        self.lua.create_sequence_from(strings).expect("there is memory")
+        self.lua
+            .create_sequence_from(strings)
+            .expect("there is memory")
     }
 }
 
@@ -63,18 +65,34 @@ impl Interpreter {
 pub(super) fn compile(source: &[u8]) -> String {
     let hash = sha1_smol::Sha1::from(source).hexdigest();
     INTERPRETER.with(|it| {
-        let compile = || it.lua.load(source).into_function().expect("the script compiles");
-        it.compiled.borrow_mut().entry(hash.clone()).or_insert_with(compile);
+        let compile = || {
+            it.lua
+                .load(source)
+                .into_function()
+                .expect("the script compiles")
+        };
+        it.compiled
+            .borrow_mut()
+            .entry(hash.clone())
+            .or_insert_with(compile);
     });
     hash
 }
 
 /// Panics on an error in the script's own code, which is a fault of the library.
-pub(super) fn run(node: &mut Node, hash: &str, keys: &[Vec<u8>], arguments: &[Vec<u8>], micros: i64) -> Reply {
+pub(super) fn run(
+    node: &mut Node,
+    hash: &str,
+    keys: &[Vec<u8>],
+    arguments: &[Vec<u8>],
+    micros: i64,
+) -> Reply {
     INTERPRETER.with(|it| {
         it.lua.set_app_data(Caller(std::mem::take(node), micros));
         let script = &it.compiled.borrow()[hash];
-        let result = it.run.call((script, it.strings(keys), it.strings(arguments)));
+        let result = it
+            .run
+            .call((script, it.strings(keys), it.strings(arguments)));
         Caller(*node, _) = it.lua.remove_app_data().expect("it was set above");
         from_lua(&result.unwrap_or_else(|error| panic!("a script failed: {error}")))
     })
@@ -109,10 +127,19 @@ fn from_lua(value: &Value) -> Reply {
         Value::Integer(number) => Reply::Integer(*number),
         Value::Number(number) => Reply::Integer(*number as i64),
         Value::String(string) => Reply::bulk(string.as_bytes()),
-        Value::Table(table) => match (table.raw_get::<Option<String>>("err"), table.raw_get::<Option<String>>("ok")) {
+        Value::Table(table) => match (
+            table.raw_get::<Option<String>>("err"),
+            table.raw_get::<Option<String>>("ok"),
+        ) {
             (Ok(Some(message)), _) => Reply::Error(message),
             (_, Ok(Some(word))) => Reply::Status(word),
-            _ => Reply::Array(table.sequence_values().flatten().map(|it| from_lua(&it)).collect()),
+            _ => Reply::Array(
+                table
+                    .sequence_values()
+                    .flatten()
+                    .map(|it| from_lua(&it))
+                    .collect(),
+            ),
         },
         _ => Reply::Nil,
     }

@@ -25,19 +25,30 @@ pub async fn run(process: Arc<Process>, call: usize, keys: Vec<Key>) -> Answer {
     };
     let span = Open::begin(|history| &mut history.loads, what.clone());
     let answer = load(&process, span.index, what).await;
+    process.react();
     span.finish(answer)
 }
 
-async fn load(process: &Arc<Process>, index: usize, LoadOf { keys, trouble, .. }: LoadOf) -> Answer {
+async fn load(
+    process: &Arc<Process>,
+    index: usize,
+    LoadOf { keys, trouble, .. }: LoadOf,
+) -> Answer {
     let plan = &process.plan;
     let function = &plan.functions[keys[0].function];
-    work(if trouble == Some(Trouble::Hangs) { HANG } else { function.work.0 }).await;
+    work(if trouble == Some(Trouble::Hangs) {
+        HANG
+    } else {
+        function.work.0
+    })
+    .await;
 
     let requests = nested_requests(plan, &keys);
     if !requests.is_empty() {
         let stopped = Some(recorder::moment());
         recorder::edit(|history| history.loads[index].what.waited.0 = stopped);
         let call = |request| async {
+            process.react();
             match process.clone().call(request, Some(index)).await {
                 Ok(_) | Err(Failure::NotFound(_)) => Ok(()),
                 Err(_) => Err(Failure::Load(index)),
@@ -67,9 +78,17 @@ async fn load(process: &Arc<Process>, index: usize, LoadOf { keys, trouble, .. }
     }
     let (source, rejected) = (Source::Load(index), trouble == Some(Trouble::IsRejected));
     let value = |key| match plan.row(key).content {
-        Content::Present => Some(Ok(Value { key, source, rejected })),
+        Content::Present => Some(Ok(Value {
+            key,
+            source,
+            rejected,
+        })),
         Content::Absent => None,
-        Content::NotFound => Some(Err(Failure::NotFound(Value { key, source, rejected: false }))),
+        Content::NotFound => Some(Err(Failure::NotFound(Value {
+            key,
+            source,
+            rejected: false,
+        }))),
         Content::Malformed => Some(Err(Failure::Load(index))),
     };
     keys.into_iter().filter_map(value).collect()
@@ -85,7 +104,11 @@ fn nested_requests(plan: &Plan, keys: &[Key]) -> Vec<Request> {
     let request = |keys: &[&Key]| Request {
         function: keys[0].function,
         ids: keys.iter().map(|key| key.id).collect(),
-        mode: if singles && is_batch(keys[0]) { Mode::Single } else { Mode::Read },
+        mode: if singles && is_batch(keys[0]) {
+            Mode::Single
+        } else {
+            Mode::Read
+        },
     };
     let lists = inputs.chunk_by(|a, b| a.function == b.function && is_batch(a) && !singles);
     lists.map(request).collect()

@@ -94,7 +94,9 @@ fn supervise(process: ProcessId, mut task: BoxFuture<'static, ()>) -> BoxFuture<
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let poll = enter(process, || catch_unwind(AssertUnwindSafe(|| task.as_mut().poll(context))));
+        let poll = enter(process, || {
+            catch_unwind(AssertUnwindSafe(|| task.as_mut().poll(context)))
+        });
         poll.unwrap_or_else(|panic| Poll::Ready(note_panic(&*panic)))
     }))
 }
@@ -113,20 +115,30 @@ fn clock() -> Duration {
 }
 
 fn connect(host: String, port: u16) -> Connecting {
-    Box::pin(async move { Ok(Box::new(Socket(TcpStream::connect((host, port)).await?)) as Box<dyn Stream>) })
+    Box::pin(async move {
+        Ok(Box::new(Socket(TcpStream::connect((host, port)).await?)) as Box<dyn Stream>)
+    })
 }
 
 /// A connection on which a killed process sends nothing, whatever its destructors try.
 struct Socket(TcpStream);
 
 impl AsyncRead for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         match running() {
             Some(_) => Pin::new(&mut self.0).poll_write(context, bytes),
             None => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),

@@ -2,9 +2,9 @@
 
 use turmoil::Sim;
 
+use super::environment;
 use super::process::{self, ms};
 use super::server::{HOST, NAMESPACE, Network, State};
-use super::environment;
 use crate::plan::{Action, Fault, FaultKind, Millis, Plan, Step};
 use crate::redis::{Keyspace, Refusal, slot};
 
@@ -31,28 +31,64 @@ struct Pending<'a> {
 
 impl<'a> Injector<'a> {
     pub fn new(plan: &'a Plan, network: &'a Network) -> Self {
-        let steps = plan.steps.iter().filter(|step| matches!(step.action, Action::Fault(..) | Action::Override(..)));
-        let pending = steps.map(|step| Pending { step, node: 0, replica: Keyspace::default() }).collect();
-        Self { plan, network, pending }
+        let steps = plan
+            .steps
+            .iter()
+            .filter(|step| matches!(step.action, Action::Fault(..) | Action::Override(..)));
+        let pending = steps
+            .map(|step| Pending {
+                step,
+                node: 0,
+                replica: Keyspace::default(),
+            })
+            .collect();
+        Self {
+            plan,
+            network,
+            pending,
+        }
     }
 
     pub fn inject(&mut self, sim: &mut Sim<'_>, now: Millis) {
         for index in 0..self.pending.len() {
-            let Step { at, process, ref action } = *self.pending[index].step;
+            let Step {
+                at,
+                process,
+                ref action,
+            } = *self.pending[index].step;
             match *action {
-                Action::Override(function, ttl, length) if now == at => self.set_override(function, ttl, length),
+                Action::Override(function, ttl, length) if now == at => {
+                    self.set_override(function, ttl, length)
+                }
                 Action::Fault(fault, length) => {
                     if fault.kind == FaultKind::Failover && now == at.saturating_sub(fault.lag) {
                         let servers = &self.network.change().servers;
-                        self.pending[index].replica = servers.nodes[servers.primary(fault.shard)].keyspace.clone();
+                        self.pending[index].replica =
+                            servers.nodes[servers.primary(fault.shard)].keyspace.clone();
                     }
-                    if fault.kind == FaultKind::MovingSlots && (at..at + length).contains(&now) && now % MIGRATION_STEP == 0 {
-                        self.network.change().servers.migrate_keys(|_| fastrand::u8(..8) == 0);
+                    if fault.kind == FaultKind::MovingSlots
+                        && (at..at + length).contains(&now)
+                        && now % MIGRATION_STEP == 0
+                    {
+                        self.network
+                            .change()
+                            .servers
+                            .migrate_keys(|_| fastrand::u8(..8) == 0);
                     }
-                    for begins in [(now == at).then_some(true), (now == at + length).then_some(false)].into_iter().flatten() {
+                    for begins in [
+                        (now == at).then_some(true),
+                        (now == at + length).then_some(false),
+                    ]
+                    .into_iter()
+                    .flatten()
+                    {
                         match fault.kind.hits_process() {
                             true => self.hit_process(sim, process, fault, begins),
-                            false => self.pending[index].hit_redis(&mut self.network.change(), fault, begins),
+                            false => self.pending[index].hit_redis(
+                                &mut self.network.change(),
+                                fault,
+                                begins,
+                            ),
                         }
                     }
                 }
@@ -93,7 +129,16 @@ impl<'a> Injector<'a> {
             Some(ttl) => (format!("ttl f{function}"), format!(" {ttl}")),
             None => (format!("pause f{function}"), String::new()),
         };
-        let words = ["EVAL", EDIT_CONTROL, "1", &log, &format!("{NAMESPACE}:events"), &subject, &rest, &length.to_string()];
+        let words = [
+            "EVAL",
+            EDIT_CONTROL,
+            "1",
+            &log,
+            &format!("{NAMESPACE}:events"),
+            &subject,
+            &rest,
+            &length.to_string(),
+        ];
         let node = state.servers.owner(log.as_bytes());
         state.execute(node, words.map(Into::into).into(), false);
     }
@@ -104,7 +149,10 @@ impl Pending<'_> {
         if begins {
             self.node = state.servers.primary(fault.shard);
         }
-        let (port, node) = (&mut state.ports[self.node], &mut state.servers.nodes[self.node]);
+        let (port, node) = (
+            &mut state.ports[self.node],
+            &mut state.servers.nodes[self.node],
+        );
         let count = |faults: &mut u32| *faults = if begins { *faults + 1 } else { *faults - 1 };
         match fault.kind {
             FaultKind::Stall => count(&mut port.stalled),
@@ -118,7 +166,9 @@ impl Pending<'_> {
                 match fault.kind {
                     _ if begins => {}
                     FaultKind::EmptyRestart => node.restart(Keyspace::default()),
-                    FaultKind::Failover => state.servers.fail_over(fault.shard, std::mem::take(&mut self.replica)),
+                    FaultKind::Failover => state
+                        .servers
+                        .fail_over(fault.shard, std::mem::take(&mut self.replica)),
                     _ => {
                         let data = std::mem::take(&mut node.keyspace);
                         node.restart(data);
@@ -130,12 +180,23 @@ impl Pending<'_> {
             FaultKind::MovingSlots => {
                 // In half of all migrations the log moves too.
                 let (log, quarter) = (fastrand::bool().then(|| slot(b"log")), fastrand::usize(..4));
-                (state.servers).begin_migration(|slot| slot % 4096 / 1024 == quarter || Some(slot) == log, fault.shard);
+                (state.servers).begin_migration(
+                    |slot| slot % 4096 / 1024 == quarter || Some(slot) == log,
+                    fault.shard,
+                );
             }
             FaultKind::Reset => port.generation += 1,
-            FaultKind::Flush => state.servers.nodes.iter_mut().for_each(|it| it.keyspace = Keyspace::default()),
+            FaultKind::Flush => state
+                .servers
+                .nodes
+                .iter_mut()
+                .for_each(|it| it.keyspace = Keyspace::default()),
             FaultKind::Eviction => {
-                let evicted = node.keyspace.keys().into_iter().filter(|_| fastrand::u8(..3) == 0);
+                let evicted = node
+                    .keyspace
+                    .keys()
+                    .into_iter()
+                    .filter(|_| fastrand::u8(..3) == 0);
                 evicted.for_each(|key| node.keyspace.remove(&key));
             }
             kind => unreachable!("{kind:?} hits a process"),

@@ -10,8 +10,8 @@ mod server;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::server::Exchange;
 use self::faults::Injector;
+pub use self::server::Exchange;
 use self::server::Network;
 use crate::history::History;
 use crate::plan::{LEASE, Millis, PATIENCE, Plan, Topology};
@@ -56,11 +56,15 @@ fn simulate(plan: &Plan, records: bool) -> (History, Vec<Exchange>) {
     }
     for index in 0..plan.processes {
         let plan = plan.clone();
-        sim.host(process::host(index), move || process::main(plan.clone(), index));
+        sim.host(process::host(index), move || {
+            process::main(plan.clone(), index)
+        });
     }
 
     let mut injector = Injector::new(&plan, &network);
-    let planned = plan.recovered_at().max(plan.steps.last().map_or(0, |step| step.at));
+    let planned = plan
+        .recovered_at()
+        .max(plan.steps.last().map_or(0, |step| step.at));
     for now in 0.. {
         environment::set_time(now);
         injector.inject(&mut sim, now);

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -13,19 +14,23 @@ use super::recorder::{self, Open};
 use super::{body, environment, server};
 use crate::history::{Answer, CallOf, Failure, ProcessId, Source, Value};
 use crate::plan::{
-    Action, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, OFFLINE_TTL, PATIENCE, Plan, REDIS_TIMEOUT,
-    Request, Sharing, Strategy, Tags, Topology, Write,
+    Action, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, OFFLINE_TTL, PATIENCE,
+    Plan, REDIS_TIMEOUT, Request, Sharing, Strategy, Tags, Topology, Write,
 };
 use crate::redis::Servers;
 
 /// Room for three or four values.
 const SMALL_MEMORY: usize = 1200;
 
+/// The most reactions in one process, since each can cause more.
+const MAX_REACTIONS: u32 = 30;
+
 pub struct Process {
     pub plan: Arc<Plan>,
     id: ProcessId,
     cache: Cache,
     functions: Vec<stampede::Function<usize, Option<Value>>>,
+    reactions: AtomicU32,
 }
 
 thread_local! {
@@ -37,13 +42,20 @@ pub fn host(index: usize) -> String {
 }
 
 pub async fn main(plan: Arc<Plan>, index: usize) -> turmoil::Result {
-    let id = ProcessId { index, started: environment::now() };
+    let id = ProcessId {
+        index,
+        started: environment::now(),
+    };
     environment::spawn(id, async move {
         let process = Arc::new(Process::new(plan.clone(), id));
         LIVING.with_borrow_mut(|living| living.push(process.clone()));
         let cache = process.cache.clone();
         environment::spawn(id, async move { drop(cache.ready().await) });
-        for step in plan.steps.iter().filter(|step| step.process == index && step.at >= id.started) {
+        for step in plan
+            .steps
+            .iter()
+            .filter(|step| step.process == index && step.at >= id.started)
+        {
             if environment::now() < step.at {
                 sleep(ms(step.at - environment::now())).await;
             }
@@ -74,11 +86,16 @@ pub fn inspect(is_idle: bool) {
         let excess = if stats.memory.bytes > stats.memory.limit {
             format!("holds {} bytes, over its limit", stats.memory.bytes)
         } else if is_idle && (in_flight, permits) != (0, 0) {
-            format!("has no calls, but {in_flight} keys in flight and {permits} permits held or wanted")
+            format!(
+                "has no calls, but {in_flight} keys in flight and {permits} permits held or wanted"
+            )
         } else {
             continue;
         };
-        let excess = (environment::now(), format!("p{} {excess}", process.id.index));
+        let excess = (
+            environment::now(),
+            format!("p{} {excess}", process.id.index),
+        );
         recorder::edit(|history| history.excesses.push(excess));
     }
 }
@@ -104,10 +121,33 @@ impl Process {
         let cache = builder.build().expect("the settings are valid");
         let declare = |(index, function): (usize, &Function)| {
             let builder = cache.function(format!("f{index}"), rules(&plan, function));
-            builder.tier(function.tier).build().expect("the rules are valid")
+            builder
+                .tier(function.tier)
+                .build()
+                .expect("the rules are valid")
         };
         let functions = plan.functions.iter().enumerate().map(declare).collect();
-        Self { plan, id, cache, functions }
+        Self {
+            plan,
+            id,
+            cache,
+            functions,
+            reactions: AtomicU32::new(0),
+        }
+    }
+
+    /// Perhaps makes one of the plan's calls or writes now.
+    pub fn react(self: &Arc<Self>) {
+        if fastrand::u8(..100) < self.plan.reactions
+            && self.reactions.fetch_add(1, Relaxed) < MAX_REACTIONS
+        {
+            let action = match fastrand::choice(&self.plan.steps).map(|step| &step.action) {
+                Some(Action::Call(request, _)) => Action::Call(request.clone(), None),
+                Some(write @ Action::Write(_)) => write.clone(),
+                _ => return,
+            };
+            environment::spawn(self.id, self.clone().act(action));
+        }
     }
 
     async fn act(self: Arc<Self>, action: Action) {
@@ -115,7 +155,9 @@ impl Process {
             Action::Call(request, None) => drop(self.call(request, None).await),
             Action::Call(request, Some((after, interruption))) => {
                 let mut call = self.call(request, None);
-                if let (Err(_), Interruption::Park(length)) = (timeout(ms(after), &mut call).await, interruption) {
+                if let (Err(_), Interruption::Park(length)) =
+                    (timeout(ms(after), &mut call).await, interruption)
+                {
                     sleep(ms(length)).await;
                     drop(call.await);
                 }
@@ -130,12 +172,29 @@ impl Process {
     }
 
     /// `outer` is the load whose body makes the call.
-    pub fn call(self: Arc<Self>, request: Request, outer: Option<usize>) -> BoxFuture<'static, Answer> {
+    pub fn call(
+        self: Arc<Self>,
+        request: Request,
+        outer: Option<usize>,
+    ) -> BoxFuture<'static, Answer> {
         Box::pin(async move {
-            let span = Open::begin(|history| &mut history.calls, CallOf { request: request.clone(), outer });
-            let answer = match (request.mode, self.plan.functions[request.function].batch_size) {
+            let span = Open::begin(
+                |history| &mut history.calls,
+                CallOf {
+                    request: request.clone(),
+                    outer,
+                },
+            );
+            let answer = match (
+                request.mode,
+                self.plan.functions[request.function].batch_size,
+            ) {
                 (Mode::Peek, _) => {
-                    let found = self.request(request.keys().next().expect("it has one")).entry().peek().await;
+                    let found = self
+                        .request(request.keys().next().expect("it has one"))
+                        .entry()
+                        .peek()
+                        .await;
                     Ok(found.flatten().into_iter().collect())
                 }
                 (_, None) => self.call_plain(&request, span.index).await,
@@ -163,7 +222,13 @@ impl Process {
         let (index, process) = (request.function, self.clone());
         let function = &self.plan.functions[index];
         let load = move |ids: Vec<usize>| {
-            let keys = ids.into_iter().map(|id| Key { function: index, id }).collect();
+            let keys = ids
+                .into_iter()
+                .map(|id| Key {
+                    function: index,
+                    id,
+                })
+                .collect();
             let run = body::run(process.clone(), call, keys);
             async { Ok(run.await?.into_iter().map(|value| (value.key.id, value))) }
         };
@@ -178,7 +243,11 @@ impl Process {
             true => batch.get_in_background(errors(function), load).await?,
             false => batch.get_with(errors(function), load).await?,
         };
-        let values = request.ids.iter().filter_map(|id| found.remove(id)).collect();
+        let values = request
+            .ids
+            .iter()
+            .filter_map(|id| found.remove(id))
+            .collect();
         assert!(found.is_empty(), "a call got ids that it did not ask for");
         Ok(values)
     }
@@ -188,12 +257,20 @@ impl Process {
         let entry = |key| self.request(key).entry();
         match write {
             Write::Invalidate(key) => entry(key).invalidate().await?,
-            Write::InvalidateAll(keys) => stampede::invalidate_all(keys.into_iter().map(entry)).await?,
+            Write::InvalidateAll(keys) => {
+                stampede::invalidate_all(keys.into_iter().map(entry)).await?
+            }
             // After an error it is not known whether the condition held.
-            Write::InvalidateIf(key) => return Ok(entry(key).invalidate_if(|_| true).await == Ok(true)),
+            Write::InvalidateIf(key) => {
+                return Ok(entry(key).invalidate_if(|_| true).await == Ok(true));
+            }
             Write::Expire(key) => entry(key).expire().await?,
             Write::Set(key) => {
-                let value = Value { key, source: Source::Set(index), rejected: false };
+                let value = Value {
+                    key,
+                    source: Source::Set(index),
+                    rejected: false,
+                };
                 entry(key).set(Some(value)).await?;
             }
             Write::InvalidateTag(id) => self.cache.invalidate_tag(tag(id)).await?,
@@ -215,7 +292,9 @@ impl Process {
 fn rules(plan: &Plan, function: &Function) -> Rules<Option<Value>> {
     let strategy = match function.strategy {
         Strategy::Lock => stampede::Strategy::Lock,
-        Strategy::Stale(window) => stampede::Strategy::Stale { window: Some(ms(window)) },
+        Strategy::Stale(window) => stampede::Strategy::Stale {
+            window: Some(ms(window)),
+        },
         Strategy::XFetch => stampede::Strategy::XFetch { beta: 1.0 },
     };
     let mut rules = Rules::<Option<Value>>::new(ms(function.ttl))
@@ -240,7 +319,10 @@ fn rules(plan: &Plan, function: &Function) -> Rules<Option<Value>> {
         rules = rules.max_concurrency(limit);
     }
     if let Some(index) = function.origin {
-        let (limits, mut origin) = (plan.origins[index], Origin::named(format!("origin {index}")));
+        let (limits, mut origin) = (
+            plan.origins[index],
+            Origin::named(format!("origin {index}")),
+        );
         if let Some(limit) = limits.concurrency {
             origin = origin.concurrency(limit);
         }
@@ -265,7 +347,8 @@ fn errors(function: &Function) -> Errors<Failure> {
         errors = errors.timeout(ms(limit));
     }
     if let Some(pause) = function.retry_after {
-        errors = errors.retry_after(move |error| matches!(error, Failure::Throttled(_)).then(|| ms(pause)));
+        errors = errors
+            .retry_after(move |error| matches!(error, Failure::Throttled(_)).then(|| ms(pause)));
     }
     errors.negative_if(|error| matches!(error, Failure::NotFound(_)))
 }

@@ -35,8 +35,17 @@ impl<T, R> Open<T, R> {
         RECORDER.with_borrow_mut(|recorder| {
             recorder.open += 1;
             let spans = list(&mut recorder.history);
-            spans.push(Span { process, what, began, ended: None });
-            Self { index: spans.len() - 1, list, output: None }
+            spans.push(Span {
+                process,
+                what,
+                began,
+                ended: None,
+            });
+            Self {
+                index: spans.len() - 1,
+                list,
+                output: None,
+            }
         })
     }
 
@@ -74,7 +83,10 @@ pub fn reset() {
 pub fn moment() -> Moment {
     RECORDER.with_borrow_mut(|recorder| {
         (recorder.moments, recorder.last_event) = (recorder.moments + 1, now());
-        Moment { ms: now(), order: recorder.moments }
+        Moment {
+            ms: now(),
+            order: recorder.moments,
+        }
     })
 }
 

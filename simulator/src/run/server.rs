@@ -70,7 +70,10 @@ impl Network {
             Topology::Cluster => Servers::cluster(),
             Topology::NoRedis | Topology::Server => Servers::single(),
         };
-        servers.nodes.iter_mut().for_each(|node| node.denies_pub_sub = plan.no_pub_sub);
+        servers
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.denies_pub_sub = plan.no_pub_sub);
         let state = State {
             ports: vec![Port::default(); servers.nodes.len()],
             servers,
@@ -95,7 +98,10 @@ impl Network {
     pub async fn serve(self) -> turmoil::Result {
         let nodes = self.state().ports.len();
         for node in 0..nodes {
-            let (listener, network) = (TcpListener::bind(("0.0.0.0", Servers::port(node))).await?, self.clone());
+            let (listener, network) = (
+                TcpListener::bind(("0.0.0.0", Servers::port(node))).await?,
+                self.clone(),
+            );
             spawn_local(async move {
                 while let Ok((stream, _)) = listener.accept().await {
                     spawn_local(network.clone().converse(node, stream));
@@ -112,7 +118,11 @@ impl Network {
     /// Returns when either side closes the connection.
     async fn converse(self, node: usize, mut stream: TcpStream) -> std::io::Result<()> {
         let (replies, mut outgoing) = mpsc::unbounded_channel();
-        let mut client = Client { replies, is_subscribed: false, is_asking: false };
+        let mut client = Client {
+            replies,
+            is_subscribed: false,
+            is_asking: false,
+        };
         let (opened, mut input) = (self.state().ports[node].generation, Vec::new());
         loop {
             let (changed, port) = (self.0.1.notified(), self.state().ports[node].clone());
@@ -159,14 +169,25 @@ impl State {
             recorder::edit(|history| history.excesses.push((environment::now(), excess)));
         }
         for (channel, message) in std::mem::take(&mut self.servers.nodes[node].published) {
-            let message = Reply::Array([&b"message"[..], &channel, &message].map(Reply::bulk).into());
+            let message = Reply::Array(
+                [&b"message"[..], &channel, &message]
+                    .map(Reply::bulk)
+                    .into(),
+            );
             if self.losing_messages == 0 {
-                (self.subscribers).retain(|(of, replies)| *of != channel || replies.send(message.clone()).is_ok());
+                (self.subscribers).retain(|(of, replies)| {
+                    *of != channel || replies.send(message.clone()).is_ok()
+                });
             }
         }
         if let Some(exchanges) = &mut self.exchanges {
             let (refusal, reply) = (self.servers.nodes[node].refusal, reply.clone());
-            exchanges.push(Exchange { micros, refusal, command, reply });
+            exchanges.push(Exchange {
+                micros,
+                refusal,
+                command,
+                reply,
+            });
         }
         reply
     }

@@ -12,7 +12,9 @@ use tokio::runtime::Handle;
 #[cfg(not(stampede_simulation))]
 pub(crate) fn handle() -> Cow<'static, Handle> {
     static DRIVER: std::sync::LazyLock<Handle> = std::sync::LazyLock::new(|| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
         let runtime = runtime.expect("the system refused stampede a runtime");
         let handle = runtime.handle().clone();
         std::thread::Builder::new()

@@ -246,7 +246,9 @@ fn waiters_of(slots: &[&mut Slot]) -> Vec<(Arc<Call>, Waiter<Outcome>)> {
 }
 
 /// The receiver gets the task's output or its panic.
-pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> oneshot::Receiver<std::thread::Result<T>> {
+pub fn spawn<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> oneshot::Receiver<std::thread::Result<T>> {
     let (sender, output) = oneshot::channel();
     let task = AssertUnwindSafe(task).catch_unwind();
     driver::spawn_on(&runtime(), task.map(|output| drop(sender.send(output))));
