@@ -37,8 +37,8 @@ pub struct Plan {
     pub no_pub_sub: bool,
     /// The caches have room for only a few values.
     pub small_memory: bool,
-    /// The chance in percent that a body, as it makes a nested call or ends, sets off one of the steps
-    /// early. Races need such coincidences, which fixed times rarely give.
+    /// The chance in percent that a body, as it makes a nested call or ends, sets off another call or
+    /// a write. Races need such coincidences, which fixed times rarely give.
     pub reactions: u8,
     /// The limits of each origin.
     pub origins: Vec<Origin>,

@@ -2,16 +2,21 @@
 
 use super::{Action, Function, Plan, Row, Topology};
 
+/// How many runs a smaller plan gets to fail in.
+const TRIES: u32 = 4;
+
 /// The smallest plan that this finds for which `fails` holds.
 pub fn shrink(mut plan: Plan, fails: impl Fn(&Plan) -> bool) -> Plan {
     let attempt = |plan: &mut Plan, change: &dyn Fn(&mut Plan)| {
         let mut smaller = plan.clone();
         change(&mut smaller);
-        let is_kept = smaller != *plan && fails(&smaller);
-        if is_kept {
-            *plan = smaller;
+        // Any change shifts the run's random delays, so a race may need another try.
+        for _ in 0..if smaller == *plan { 0 } else { TRIES } {
+            if fails(&smaller) {
+                return *plan = smaller;
+            }
+            smaller.seed = smaller.seed.wrapping_add(1);
         }
-        is_kept
     };
     loop {
         let before = plan.clone();

@@ -25,7 +25,7 @@ pub async fn run(process: Arc<Process>, call: usize, keys: Vec<Key>) -> Answer {
     };
     let span = Open::begin(|history| &mut history.loads, what.clone());
     let answer = load(&process, span.index, what).await;
-    process.react();
+    process.react(None);
     span.finish(answer)
 }
 
@@ -47,8 +47,8 @@ async fn load(
     if !requests.is_empty() {
         let stopped = Some(recorder::moment());
         recorder::edit(|history| history.loads[index].what.waited.0 = stopped);
-        let call = |request| async {
-            process.react();
+        let call = |request| async move {
+            process.react(Some(&request));
             match process.clone().call(request, Some(index)).await {
                 Ok(_) | Err(Failure::NotFound(_)) => Ok(()),
                 Err(_) => Err(Failure::Load(index)),

@@ -25,6 +25,8 @@ thread_local! {
     static NOW: Cell<Millis> = const { Cell::new(0) };
     /// The process whose task is being polled. There is none while a dead one's tasks are dropped.
     static RUNNING: Cell<Option<ProcessId>> = const { Cell::new(None) };
+    /// The connections of the process that is being killed.
+    static ABANDONED: RefCell<Vec<TcpStream>> = const { RefCell::new(Vec::new()) };
     /// Each frozen process's index, with its tasks that are ready to run.
     static FROZEN: RefCell<Vec<(usize, Vec<Waker>)>> = const { RefCell::new(Vec::new()) };
 }
@@ -41,6 +43,11 @@ pub fn reset() {
     environment.install();
     NOW.set(0);
     FROZEN.take();
+}
+
+/// Call it after killing a process. Its peers learn that it is gone when they next write to it.
+pub fn drop_abandoned_connections() {
+    ABANDONED.take();
 }
 
 pub fn now() -> Millis {
@@ -116,12 +123,27 @@ fn clock() -> Duration {
 
 fn connect(host: String, port: u16) -> Connecting {
     Box::pin(async move {
-        Ok(Box::new(Socket(TcpStream::connect((host, port)).await?)) as Box<dyn Stream>)
+        Ok(Box::new(Socket(Some(TcpStream::connect((host, port)).await?))) as Box<dyn Stream>)
     })
 }
 
 /// A connection on which a killed process sends nothing, whatever its destructors try.
-struct Socket(TcpStream);
+struct Socket(Option<TcpStream>);
+
+impl Socket {
+    fn stream(&mut self) -> Pin<&mut TcpStream> {
+        Pin::new(self.0.as_mut().expect("it is not dropped"))
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // Tokio drops a dead process's tasks in no set order, so closing now would not repeat.
+        if running().is_none() {
+            ABANDONED.with_borrow_mut(|streams| streams.extend(self.0.take()));
+        }
+    }
+}
 
 impl AsyncRead for Socket {
     fn poll_read(
@@ -129,7 +151,7 @@ impl AsyncRead for Socket {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
+        self.stream().poll_read(context, buffer)
     }
 }
 
@@ -140,16 +162,16 @@ impl AsyncWrite for Socket {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         match running() {
-            Some(_) => Pin::new(&mut self.0).poll_write(context, bytes),
+            Some(_) => self.stream().poll_write(context, bytes),
             None => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
         }
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
+        self.stream().poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        self.stream().poll_shutdown(context)
     }
 }

@@ -116,6 +116,7 @@ impl<'a> Injector<'a> {
             (FaultKind::Kill, true) => {
                 process::forget(index);
                 sim.crash(host);
+                environment::drop_abandoned_connections();
             }
             (FaultKind::Kill, false) if sim.is_host_running(host) => {}
             (FaultKind::Kill, false) => sim.bounce(host),

@@ -81,5 +81,6 @@ fn simulate(plan: &Plan, records: bool) -> (History, Vec<Exchange>) {
     }
     process::forget_all();
     drop(sim);
+    environment::drop_abandoned_connections();
     (recorder::finish(), network.take_exchanges())
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use stampede::{Cache, Errors, Origin, Rules};
+use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
 use super::recorder::{self, Open};
@@ -23,7 +24,7 @@ use crate::redis::Servers;
 const SMALL_MEMORY: usize = 1200;
 
 /// The most reactions in one process, since each can cause more.
-const MAX_REACTIONS: u32 = 30;
+const MAX_REACTIONS: u32 = 40;
 
 pub struct Process {
     pub plan: Arc<Plan>,
@@ -31,6 +32,7 @@ pub struct Process {
     cache: Cache,
     functions: Vec<stampede::Function<usize, Option<Value>>>,
     reactions: AtomicU32,
+    runtime: Handle,
 }
 
 thread_local! {
@@ -133,20 +135,34 @@ impl Process {
             cache,
             functions,
             reactions: AtomicU32::new(0),
+            runtime: Handle::current(),
         }
     }
 
-    /// Perhaps makes one of the plan's calls or writes now.
-    pub fn react(self: &Arc<Self>) {
-        if fastrand::u8(..100) < self.plan.reactions
-            && self.reactions.fetch_add(1, Relaxed) < MAX_REACTIONS
-        {
-            let action = match fastrand::choice(&self.plan.steps).map(|step| &step.action) {
-                Some(Action::Call(request, _)) => Action::Call(request.clone(), None),
-                Some(write @ Action::Write(_)) => write.clone(),
-                _ => return,
+    /// Perhaps has some processes act now: with one of the plan's calls or writes, or with a call like `nested`.
+    pub fn react(self: &Arc<Self>, nested: Option<&Request>) {
+        let other = LIVING.with_borrow(|living| fastrand::choice(living).cloned());
+        for process in other.iter().chain([self]) {
+            if fastrand::u8(..100) >= self.plan.reactions
+                || self.reactions.fetch_add(1, Relaxed) >= MAX_REACTIONS
+            {
+                continue;
+            }
+            let step = fastrand::choice(&self.plan.steps).map(|step| &step.action);
+            let action = match (nested.filter(|_| fastrand::u8(..4) > 0), step) {
+                (Some(request), _) if process.id != self.id => Action::Call(request.clone(), None),
+                (Some(request), _) => {
+                    let ids = vec![fastrand::usize(
+                        ..self.plan.functions[request.function].rows.len(),
+                    )];
+                    Action::Call(Request { ids, ..*request }, None)
+                }
+                (None, Some(Action::Call(request, _))) => Action::Call(request.clone(), None),
+                (None, Some(write @ Action::Write(_))) => write.clone(),
+                (None, _) => continue,
             };
-            environment::spawn(self.id, self.clone().act(action));
+            let _its_host = process.runtime.enter();
+            environment::spawn(process.id, process.clone().act(action));
         }
     }
 

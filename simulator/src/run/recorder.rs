@@ -65,7 +65,8 @@ impl<T, R> Drop for Open<T, R> {
             None if std::thread::panicking() => End::Panicked,
             None => End::Dropped,
         };
-        let ended = Some((moment(), end));
+        // All that a process was doing dies at one moment.
+        let ended = Some((moment_after(u64::from(running().is_some())), end));
         RECORDER.with_borrow_mut(|recorder| {
             recorder.open -= 1;
             // What is dropped with the simulation has not ended.
@@ -81,8 +82,12 @@ pub fn reset() {
 }
 
 pub fn moment() -> Moment {
+    moment_after(1)
+}
+
+fn moment_after(steps: u64) -> Moment {
     RECORDER.with_borrow_mut(|recorder| {
-        (recorder.moments, recorder.last_event) = (recorder.moments + 1, now());
+        (recorder.moments, recorder.last_event) = (recorder.moments + steps, now());
         Moment {
             ms: now(),
             order: recorder.moments,
