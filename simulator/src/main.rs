@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use simulator::check::{Rule, check};
+use simulator::check::{Rule, Violation, check};
 use simulator::plan::{Action, FaultKind, Plan};
 use simulator::run::run;
 use simulator::search::{explain, search};
@@ -28,9 +28,9 @@ struct Arguments {
     /// Leaves these faults out of each run.
     #[arg(long, value_name = "FAULTS", value_delimiter = ',')]
     without: Vec<FaultKind>,
-    /// Reports only this rule.
-    #[arg(long)]
-    rule: Option<Rule>,
+    /// Reports only these rules. Their numbers are those of `docs/guarantees.md`.
+    #[arg(long, value_name = "RULES", value_delimiter = ',')]
+    rule: Vec<Rule>,
     /// Prints the whole timeline of the first seed, and does not shrink it.
     #[arg(long)]
     trace: bool,
@@ -46,10 +46,12 @@ fn main() -> ExitCode {
         (plan.steps).retain(|step| !matches!(step.action, Action::Fault(fault, _) if arguments.without.contains(&fault.kind)));
         plan
     };
+    let is_wanted = |it: &Violation| arguments.rule.is_empty() || arguments.rule.contains(&it.rule);
     if arguments.trace {
         let plan = draw(arguments.from);
         let history = run(&plan);
-        let found = check(&plan, &history);
+        let mut found = check(&plan, &history);
+        found.retain(is_wanted);
         print!("{}", timeline(&plan, &history, &found));
         return ExitCode::from(u8::from(!found.is_empty()));
     }
@@ -59,12 +61,12 @@ fn main() -> ExitCode {
         .or(std::thread::available_parallelism().ok())
         .map_or(1, NonZeroUsize::get);
     let (seeds, began) = (
-        arguments.from..arguments.from.saturating_add(arguments.seeds),
+        (0..arguments.seeds).map(|it| arguments.from.wrapping_add(it)),
         Instant::now(),
     );
     let mut failures = search(seeds, threads, draw);
     failures.retain_mut(|(_, found)| {
-        found.retain(|violation| arguments.rule.is_none_or(|rule| violation.rule == rule));
+        found.retain(is_wanted);
         !found.is_empty()
     });
     let rate = arguments.seeds as f64 / began.elapsed().as_secs_f64();
@@ -84,7 +86,7 @@ fn main() -> ExitCode {
     for (rule, seeds) in by_rule {
         let more = if seeds.len() > LISTED { ", .." } else { "" };
         println!(
-            "  {rule:?} in {}: {}{more}",
+            "  {rule} in {}: {}{more}",
             seeds.len(),
             seeds[..seeds.len().min(LISTED)].join(", ")
         );

@@ -21,7 +21,7 @@ pub fn timeline(plan: &Plan, history: &History, violations: &[Violation]) -> Str
         }));
     }
     for violation in violations {
-        let text = format!("!!  {:?}: {}", violation.rule, violation.message);
+        let text = format!("!!  {}: {}", violation.rule, violation.message);
         lines.push((
             Moment {
                 ms: violation.at,

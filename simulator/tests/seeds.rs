@@ -2,58 +2,21 @@
 
 use std::process::Command;
 
-use clap::ValueEnum;
-use simulator::check::Rule;
 use simulator::plan::{Plan, shrink};
 use simulator::run::run_recorded;
-use simulator::search::{explain, search, violations};
+use simulator::search::{explain, search};
 
 const SEEDS: std::ops::Range<u64> = 0..1500;
 
-/// Each seed that is known to fail, with the first rule that it breaks.
-fn known_failures() -> Vec<(u64, Rule)> {
-    let lines = include_str!("known-failures.txt")
-        .lines()
-        .filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let parse = |line: &str| {
-        let mut words = line.split_whitespace();
-        Some((
-            words.next()?.parse().ok()?,
-            Rule::from_str(words.next()?, true).ok()?,
-        ))
-    };
-    lines
-        .map(|line| parse(line).unwrap_or_else(|| panic!("not a seed and a rule: {line}")))
-        .collect()
-}
-
 #[test]
 fn the_fixed_seeds_keep_every_guarantee() {
-    let (known, threads) = (
-        known_failures(),
-        std::thread::available_parallelism().unwrap().get(),
-    );
-    let mut failures = search(SEEDS, threads, Plan::draw);
-    failures.retain(|(seed, found)| !known.contains(&(*seed, found[0].rule)));
+    let threads = std::thread::available_parallelism().unwrap().get();
+    let failures = search(SEEDS, threads, Plan::draw);
     if let Some((seed, found)) = failures.first() {
         let seeds: Vec<_> = failures.iter().map(|(seed, _)| seed).collect();
         panic!(
             "these seeds fail: {seeds:?}\n{}",
             explain(Plan::draw(*seed), found[0].rule)
-        );
-    }
-}
-
-#[test]
-fn the_known_failures_still_fail() {
-    for (seed, rule) in known_failures() {
-        let first = violations(&Plan::draw(seed))
-            .first()
-            .map(|violation| violation.rule);
-        assert_eq!(
-            first,
-            Some(rule),
-            "seed {seed} has changed: bring the list up to date"
         );
     }
 }

@@ -46,7 +46,7 @@ fn a_method_holds_self_once() {
 }
 
 #[tokio::test]
-async fn sixteen_nested_functions_compile_and_are_send() {
+async fn twenty_nested_functions_compile_and_are_send() {
     macro_rules! levels {
         ($last:ident) => {
             #[cached(ttl = "5m")]
@@ -62,10 +62,10 @@ async fn sixteen_nested_functions_compile_and_are_send() {
             levels!($inner $($rest)*);
         };
     }
-    levels!(a b c d e f g h i j k l m o p q);
+    levels!(a b c d e f g h i j k l m o p q r s t u);
 
     let _cache = testing::fresh();
-    assert_eq!(tokio::spawn(a(1)).await.unwrap(), Ok(16));
+    assert_eq!(tokio::spawn(async { a(1).await }).await.unwrap(), Ok(20));
 }
 
 #[tokio::test]

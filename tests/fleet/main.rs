@@ -17,6 +17,7 @@ mod format;
 mod locks;
 mod names;
 mod near_miss;
+mod nesting;
 mod origins;
 mod privacy;
 mod races;

@@ -521,3 +521,54 @@ async fn an_origins_key_is_not_among_the_first_to_expire() {
     let life: u64 = fleet.server.query(&format!("TTL {}", key.unwrap()));
     assert!(life > 12 * HOUR.as_secs(), "{life}");
 }
+
+#[tokio::test]
+async fn a_pause_of_years_in_redis_is_cut_to_an_hour() {
+    let fleet = Fleet::start();
+    let rules = || Rules::new(HOUR).origin(&Origin::new("bank"));
+    let get = async |node: &Node, result: io::Result<u32>| {
+        let errors = Errors::new().retry_after(|_| Some(Duration::from_secs(9_999_999_999)));
+        let rows = node.function(Tier::Both, rules());
+        rows.key(&1).get_with(errors, async || result).await
+    };
+    let first = fleet.node().await;
+    get(&first, Err(io::Error::other("429"))).await.unwrap_err();
+    let has_pause = |key: &String| {
+        fleet
+            .server
+            .try_query::<u64>(&format!("HGET {key} paused"))
+            .is_ok()
+    };
+    eventually("Redis has the pause", async || {
+        fleet.server.keys().iter().any(has_pause)
+    })
+    .await;
+    drop(first);
+
+    // As an earlier release may have left it.
+    let key = fleet.server.keys().into_iter().find(has_pause).unwrap();
+    fleet
+        .server
+        .command(&format!("HINCRBY {key} paused 300000000000000"));
+    let second = fleet.node().await;
+    get(&second, Ok(1)).await.unwrap_err();
+    let paused_for = second.cache.stats().origins[0].paused_for;
+    assert!(
+        HOUR / 2 < paused_for && paused_for <= HOUR,
+        "{paused_for:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_permit_passes_between_caches_without_a_poll() {
+    let fleet = Fleet::start();
+    let (nodes, origin) = (nodes(&fleet, 8).await, Origin::new("bank").concurrency(1));
+    let (mut calls, began) = (JoinSet::new(), Instant::now());
+    for (number, key) in (0..8).flat_map(|number| (0..100).map(move |key| (number, key))) {
+        let rows = nodes[number].function(Tier::Both, Rules::new(HOUR).origin(&origin));
+        calls.spawn(async move { rows.key(&(number, key)).get(async || Ok::<_, ()>(0)).await });
+    }
+    assert!(calls.join_all().await.iter().all(Result::is_ok));
+    // A poll for each would take 40 s.
+    assert!(began.elapsed() < SOON, "{:?}", began.elapsed());
+}

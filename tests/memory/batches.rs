@@ -36,11 +36,9 @@ impl Table {
         ids.sort_unstable();
         self.runs.lock().unwrap().push(ids.clone());
         let run = self.origin.try_read().await?;
-        // One row too many, which nobody asked for.
         Ok(ids
             .into_iter()
             .filter(|id| *id < ABSENT)
-            .chain([999_999])
             .map(|id| (id, run))
             .collect())
     }
@@ -74,7 +72,7 @@ fn map<const N: usize>(pairs: [(u32, u32); N]) -> Result<HashMap<u32, u32>, Down
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_body_gets_each_missing_item_once_and_only_its_answers_to_those_are_kept() {
+async fn the_body_gets_each_missing_item_once_and_what_it_leaves_out_is_kept_as_absent() {
     let (_cache, table) = (testing::fresh(), Table::plain());
     assert_eq!(table.clone().get([]).await, map([]));
     assert_eq!(
@@ -85,7 +83,6 @@ async fn the_body_gets_each_missing_item_once_and_only_its_answers_to_those_are_
         table.clone().get([2, 3, ABSENT]).await,
         map([(2, 1), (3, 2)])
     );
-    assert_eq!(table.rows.key(&999_999).entry().peek().await, None);
     // What was left out is negative, and so lives a tenth as long.
     pass(secs(6)).await;
     table.clone().get([1, 2, ABSENT]).await.unwrap();
@@ -166,8 +163,9 @@ async fn a_failure_reaches_the_lists_that_waited_unless_every_item_has_a_last_va
         known.await.unwrap(),
         unknown.await.unwrap(),
     ];
-    assert_eq!(answers, [Err(Down(2)), map([(1, 1), (2, 1)]), Err(Down(2))]);
-    assert_eq!((table.runs().len(), in_flight()), (2, 0));
+    // The run is split once, and both halves fail.
+    assert_eq!(answers, [Err(Down(3)), map([(1, 1), (2, 1)]), Err(Down(3))]);
+    assert_eq!((table.runs().len(), in_flight()), (4, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -215,18 +213,27 @@ async fn single_calls_that_miss_together_share_one_run_and_join_batches() {
 async fn single_calls_gather_again_if_the_one_that_loads_for_them_is_cancelled() {
     for cancelled_after in [ms(0), ms(50)] {
         let (_cache, table) = (testing::fresh(), Table::plain());
-        let first = start(table.clone().single(0)).await;
-        let others = Crowd::of(20, |id| table.clone().single(id + 1));
+        let runner = Arc::new(Mutex::new(0));
+        let mut calls = Vec::new();
+        for id in 0..=20 {
+            let (table, runner) = (table.clone(), runner.clone());
+            let call = async move {
+                let query = |ids| {
+                    *runner.lock().unwrap() = id;
+                    table.clone().query(ids)
+                };
+                table.rows.keys([id]).gather().get(query).await
+            };
+            calls.push(start(call).await);
+        }
         pass(cancelled_after).await;
-        first.abort();
-        assert!(
-            others
-                .answers()
-                .await
-                .iter()
-                .all(|value| matches!(value, Ok(Some(_))))
-        );
-        assert_eq!(table.runs().pop(), Some(Vec::from_iter(1..=20)));
+        let runner = *runner.lock().unwrap();
+        calls.remove(runner as usize).abort();
+        for call in calls {
+            assert_eq!(call.await.unwrap().unwrap().len(), 1);
+        }
+        let others = Vec::from_iter((0..=20).filter(|&id| id != runner));
+        assert_eq!(table.runs().pop(), Some(others));
     }
 }
 
@@ -255,8 +262,8 @@ async fn a_single_call_that_is_no_longer_polled_holds_up_no_other_id() {
     assert_eq!(answers, vec![Ok(Some(1)); 5]);
     assert!(took < 2 * LOAD, "{took:?}");
 
-    assert_eq!(parked.await, Ok(Some(2)));
-    assert_eq!(table.runs(), [vec![2, 3, 4, 5, 6], vec![1]]);
+    assert_eq!(parked.await, Ok(Some(1)));
+    assert_eq!(table.runs(), [[1, 2, 3, 4, 5, 6]]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -440,12 +447,12 @@ async fn one_call_refreshes_all_of_a_long_list_once_its_origin_is_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn single_calls_whose_error_cannot_be_shared_go_on_alone_after_two_runs() {
+async fn single_calls_whose_error_cannot_be_shared_go_on_alone_after_three_runs() {
     let (_cache, table) = (testing::fresh(), Table::plain());
     table.origin.turn(Mood::Down);
     let (answers, took) = timed(Crowd::of(50, |id| table.clone().single(id)).answers()).await;
     assert!(answers.iter().all(Result::is_err));
-    assert!(took < 4 * LOAD, "{took:?}");
+    assert_eq!(took, 4 * LOAD + ms(1));
     let sizes = Vec::from_iter(table.runs().iter().map(Vec::len));
-    assert_eq!(sizes, [vec![50, 49], vec![1; 48]].concat());
+    assert_eq!(sizes, [vec![50, 25, 25], vec![1; 49]].concat());
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use stampede::{Errors, Function, Rules, Strategy, attached, cached, detached, testing};
 
-use crate::support::{ms, pass, secs, start};
+use crate::support::{Origin, ms, pass, secs, start};
 
 /// A price, and how often a page was made from it.
 #[derive(Clone, Default)]
@@ -293,4 +293,39 @@ async fn a_peek_is_a_dependency_wherever_its_entry_was_made() {
     assert_eq!(peeked.key(&()).get(peek).await, Ok(Some(0)));
     entry.invalidate().await.unwrap();
     assert_eq!(peeked.key(&()).get(peek).await, Ok(None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cap_of_ttl_from_passes_to_every_value_made_from_it() {
+    #[cached(ttl = "1h", ttl_from = |_| secs(10), cache_if = move |_| is_kept, skip(origin))]
+    async fn link(origin: &Origin, is_kept: bool) -> u32 {
+        origin.read().await
+    }
+    #[cached(ttl = "1h", ttl_from = |_| secs(10), propagate = false, skip(origin))]
+    async fn detached_link(origin: &Origin) -> u32 {
+        origin.read().await
+    }
+    #[cached(ttl = "1h", strategy = "stale", skip(origin))]
+    async fn card(origin: &Origin, is_kept: bool) -> u32 {
+        link(origin, is_kept).await
+    }
+    #[cached(ttl = "1h", skip(origin))]
+    async fn page(origin: &Origin, is_kept: bool) -> u32 {
+        card(origin, is_kept).await
+    }
+    #[cached(ttl = "1h", skip(origin))]
+    async fn detached_page(origin: &Origin) -> u32 {
+        detached_link(origin).await
+    }
+
+    let _cache = testing::fresh();
+    let origins = [(); 3].map(|()| Origin::instant());
+    for (wait, expected) in [(0, (1, 1, 1)), (9, (1, 1, 1)), (1, (2, 2, 1))] {
+        pass(secs(wait)).await;
+        let [a, b, c] = &origins;
+        assert_eq!(
+            tokio::join!(page(a, true), page(b, false), detached_page(c)),
+            expected
+        );
+    }
 }

@@ -68,10 +68,57 @@ async fn a_rate_spaces_loads_and_is_used_in_full() {
     assert!(
         origin
             .starts()
-            .windows(207)
-            .all(|starts| starts[206] - starts[0] > secs(1))
+            .windows(201)
+            .all(|starts| starts[200] - starts[0] >= secs(1))
     );
-    assert!(took <= secs(3) + LOAD, "{took:?}");
+    assert!(took <= secs(3).div_f64(0.95) + LOAD, "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_window_of_the_period_has_more_starts_than_the_rate() {
+    for (rate, period) in [
+        (600, secs(60)),
+        (100, secs(1)),
+        (5000, secs(3600)),
+        (3, secs(1)),
+    ] {
+        let (_cache, origin) = (testing::fresh(), Origin::instant());
+        let rows = function(
+            "row",
+            Rules::new(secs(60)).origin(&bank().rate(rate, period)),
+        );
+        for key in 0..2 * rate + 1 {
+            get(rows.clone(), key, Errors::new(), origin.clone())
+                .await
+                .unwrap();
+        }
+        let starts = origin.starts();
+        let spans = starts
+            .windows(rate as usize + 1)
+            .map(|it| it[rate as usize] - it[0]);
+        for span in spans {
+            assert!(
+                period <= span && span.mul_f64(0.95) <= period,
+                "{rate} in {span:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_lasts_an_hour_at_most() {
+    let (_cache, origin) = (testing::fresh(), Origin::new());
+    let rows = function("row", Rules::new(secs(60)).origin(&bank()));
+    let errors = || Errors::new().retry_after(|_| Some(secs(9_999_999_999)));
+    origin.turn(Mood::Down);
+    get(rows.clone(), 1, errors(), origin.clone())
+        .await
+        .unwrap_err();
+    origin.turn(Mood::Up);
+    for (wait, answer) in [(3599, Err(Some(ErrorKind::Overloaded))), (1, Ok(2))] {
+        pass(secs(wait)).await;
+        assert_eq!(get(rows.clone(), 1, errors(), origin.clone()).await, answer);
+    }
 }
 
 #[tokio::test(start_paused = true)]

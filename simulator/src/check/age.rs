@@ -6,8 +6,18 @@ use crate::history::{Call, Failure, Source, Value};
 use crate::plan::{HEARTBEAT, Millis};
 
 pub fn check(facts: &Facts, report: Report) {
+    let caps = caps_of_inputs(facts);
     for (index, call) in facts.calls() {
         for value in call.values() {
+            if let Source::Load(load) = value.source
+                && caps[load].max(facts.made_at(value).ms) + 2 * facts.slack < call.began.ms
+            {
+                let message = format!(
+                    "call {index} got {value}, though `ttl_from` had ended an input of it at {} ms",
+                    caps[load]
+                );
+                report(Rule::Age, call.end().ms, message);
+            }
             let (age, limit) = (
                 call.began.ms.saturating_sub(facts.made_at(value).ms),
                 longest_life(facts, call, value),
@@ -20,6 +30,30 @@ pub fn check(facts: &Facts, report: Report) {
             }
         }
     }
+}
+
+/// For each load, when `ttl_from` ends the first of the values that it was made from, at any depth.
+fn caps_of_inputs(facts: &Facts) -> Vec<Millis> {
+    let mut caps = vec![Millis::MAX / 2; facts.history.loads.len()];
+    let mut calls: Vec<_> = facts.calls().map(|(_, call)| call).collect();
+    calls.sort_by_key(|call| call.end());
+    for call in calls {
+        let function = facts.function(call.what.request.function);
+        let (Some(outer), Some(Ok(values)), false) =
+            (call.what.outer, call.output(), function.detached)
+        else {
+            continue;
+        };
+        for value in values {
+            let (stored, inputs) = match value.source {
+                Source::Load(load) => (facts.made_at(value).ms, caps[load]),
+                Source::Set(write) => (facts.history.writes[write].end().ms, Millis::MAX),
+            };
+            let own = function.ttl_from.map_or(Millis::MAX, |cap| stored + cap);
+            caps[outer] = caps[outer].min(own).min(inputs);
+        }
+    }
+    caps
 }
 
 fn longest_life(facts: &Facts, call: &Call, value: &Value) -> Millis {
@@ -77,9 +111,9 @@ fn may_fall_back(facts: &Facts, call: &Call, value: &Value) -> bool {
             .iter()
             .flatten()
             .any(|&limit| waited >= limit)
-        || facts
-            .pauses(value.key.function)
-            .any(|(from, ..)| from < call.end())
+        || facts.pauses(value.key.function).any(|(from, until, _)| {
+            from < call.end() && made.ms <= facts.healthy_from(until) + facts.slack
+        })
         || facts
             .disturbances_in(made.ms, call.end().ms)
             .any(|it| it.suspends())

@@ -105,6 +105,26 @@ impl<'a> Facts<'a> {
         &self.history.calls[load.what.call]
     }
 
+    /// The failed run that this load is a part of after a split, or else the load itself.
+    pub fn first_run<'b>(&'b self, load: &'b Load) -> &'b Load {
+        let has_it = |run: &&Load| {
+            let has_keys = load.what.keys.iter().all(|key| run.what.keys.contains(key));
+            run.what.call == load.what.call && !run.succeeded() && has_keys
+        };
+        let mut earlier = self
+            .history
+            .loads
+            .iter()
+            .take_while(|it| it.began < load.began);
+        earlier.find(has_it).unwrap_or(load)
+    }
+
+    /// The loads that the call was made in, from the inside out.
+    pub fn outer_loads(&self, call: &Call) -> impl Iterator<Item = &'a Load> {
+        let outer = |call: &Call| Some(&self.history.loads[call.what.outer?]);
+        std::iter::successors(outer(call), move |load| outer(self.owner(load)))
+    }
+
     /// Whether the load was for a call that would have taken a stored value.
     pub fn is_for_a_read(&self, load: &Load) -> bool {
         matches!(

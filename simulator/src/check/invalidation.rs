@@ -5,8 +5,8 @@ use stampede::Tier;
 
 use super::facts::Disturbance;
 use super::{Facts, Report, Rule};
-use crate::history::{self, Call, Moment, Source, Value};
-use crate::plan::{Content, FaultKind, HEARTBEAT, Key, Millis, OFFLINE_TTL, Write};
+use crate::history::{self, Call, Load, Moment, Source, Value};
+use crate::plan::{Content, FaultKind, HEARTBEAT, Key, Millis, Mode, OFFLINE_TTL, Write};
 
 /// Something that a value was made from: its own key's row, or an input's at any depth.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,6 +14,8 @@ struct Ingredient {
     key: Key,
     /// A write that began after this is missing from it.
     read_at: Moment,
+    /// It may not have been stored until then.
+    stored_by: Millis,
     /// `tags_from` has seen it.
     has_value: bool,
     /// Every function from the value down to it keeps no copies.
@@ -23,6 +25,7 @@ struct Ingredient {
 }
 
 pub fn check(facts: &Facts, report: Report) {
+    check_absences(facts, report);
     let mut known = vec![None; facts.history.loads.len()];
     let offered = facts
         .loads()
@@ -40,7 +43,11 @@ pub fn check(facts: &Facts, report: Report) {
         for (number, write) in facts.history.writes.iter().enumerate() {
             let is_void = |it: &Ingredient| {
                 let is_expiry = matches!(write.what, Write::Expire(_));
+                // `invalidate_if` is about the stored value, and may spare the load that replaces it.
+                let is_spared =
+                    matches!(write.what, Write::InvalidateIf(_)) && write.began.ms <= it.stored_by;
                 it.read_at < write.began
+                    && !is_spared
                     && facts.reaches(&write.what, it.key, it.has_value)
                     && !(is_expiry && (it.has_windows || is_previous))
                     && is_after(facts, call, write, it.only_in_redis)
@@ -49,6 +56,40 @@ pub fn check(facts: &Facts, report: Report) {
                 let message = format!(
                     "call {index} got {value}, though write {number} had invalidated {}",
                     ingredient.key
+                );
+                report(Rule::Invalidation, call.end().ms, message);
+            }
+        }
+    }
+}
+
+/// An absence does not say which load it is from. So some load of its key must be young enough, and not void.
+fn check_absences(facts: &Facts, report: Report) {
+    for (index, call) in facts.calls() {
+        let (request, Some(Ok(values))) = (&call.what.request, call.output()) else {
+            continue;
+        };
+        let function = facts.function(request.function);
+        let life = function.life(true) * 3 / 2
+            + function.stale().max(function.stale_if_error.unwrap_or(0));
+        let is_absent =
+            |key: &Key| request.mode != Mode::Peek && values.iter().all(|it| it.key != *key);
+        for key in request.keys().filter(is_absent) {
+            let voids = |load: &Load, write: &history::Write| {
+                load.began < write.began
+                    && !matches!(write.what, Write::Expire(_) | Write::InvalidateIf(_))
+                    && facts.reaches(&write.what, key, false)
+                    && is_after(facts, call, write, false)
+            };
+            let explains = |(_, load): (usize, &Load)| {
+                load.succeeded()
+                    && load.end() < call.end()
+                    && call.began.ms <= load.end().ms + life + facts.slack
+                    && !facts.history.writes.iter().any(|write| voids(load, write))
+            };
+            if !facts.loads_of(key).any(explains) {
+                let message = format!(
+                    "call {index} got an absence of {key} that had expired or been invalidated"
                 );
                 report(Rule::Invalidation, call.end().ms, message);
             }
@@ -72,6 +113,7 @@ fn ingredients(
     all.push(Ingredient {
         key: value.key,
         read_at,
+        stored_by: facts.made_at(value).ms + facts.hop,
         has_value,
         only_in_redis: true,
         has_windows: false,
@@ -96,6 +138,7 @@ fn inputs(facts: &Facts, load: usize, known: &mut [Option<Vec<Ingredient>>]) -> 
         let absence = |key| Ingredient {
             key,
             read_at: call.end(),
+            stored_by: call.end().ms,
             has_value: false,
             only_in_redis: false,
             has_windows: true,

@@ -1,11 +1,12 @@
 //! An origin's concurrency, rate and pause, and a function's `max_concurrency`.
 //!
 //! They hold for the fleet while it is healthy, and for each process at all times. A body that is
-//! waiting for a nested call is not using the origin, so it does not count.
+//! waiting for a nested call is not using the origin, so it does not count. Nor does one that has gone on
+//! without its permit, because it dropped a nested call or got the error of that call's own body.
 
 use super::{Facts, Report, Rule};
-use crate::history::Load;
-use crate::plan::Millis;
+use crate::history::{Call, Load};
+use crate::plan::{FaultKind, Millis};
 
 pub fn check(facts: &Facts, report: Report) {
     for (index, load) in facts.loads() {
@@ -19,6 +20,7 @@ pub fn check(facts: &Facts, report: Report) {
         if let Some(limit) = function.max_concurrency {
             let in_process = of_function().filter(|it| it.process == load.process);
             check_concurrency(
+                facts,
                 index,
                 load,
                 limit,
@@ -47,10 +49,21 @@ pub fn check(facts: &Facts, report: Report) {
             let is_new = [load, other].iter().any(|it| {
                 it.process.started > 0 && it.began.ms < it.process.started + 3 * facts.slack
             });
-            other.process == load.process || !facts.is_isolated(from, now) && !is_new
+            // A process that misses messages connects anew, and is briefly without Redis.
+            let is_healthy =
+                (facts.disturbances_in(from, now)).all(|it| it.kind == Some(FaultKind::Kill));
+            other.process == load.process || is_healthy && !is_new
         };
         if let Some(limit) = origin.concurrency {
-            check_concurrency(index, load, limit as usize, &loads, are_coordinated, report);
+            check_concurrency(
+                facts,
+                index,
+                load,
+                limit as usize,
+                &loads,
+                are_coordinated,
+                report,
+            );
         }
         if let Some((limit, period)) = origin.rate {
             // A body starts some round trips after its permit was granted.
@@ -79,6 +92,7 @@ pub fn check(facts: &Facts, report: Report) {
 }
 
 fn check_concurrency(
+    facts: &Facts,
     index: usize,
     load: &Load,
     limit: usize,
@@ -94,7 +108,10 @@ fn check_concurrency(
         let is_working = |other: &&&Load| {
             other.work().any(|(from, until)| from <= now && now < until) && counts(other, now.ms)
         };
-        let working = others.iter().filter(is_working).count();
+        let has_permit = |other: &&&Load| {
+            other.what.waited.1.is_none_or(|resumed| now < resumed) || !could_not_wait(facts, other)
+        };
+        let working = others.iter().filter(is_working).filter(has_permit).count();
         if working > limit {
             report(
                 Rule::Concurrency,
@@ -105,12 +122,27 @@ fn check_concurrency(
     }
 }
 
+fn could_not_wait(facts: &Facts, load: &Load) -> bool {
+    let index = facts
+        .history
+        .loads
+        .partition_point(|it| it.began < load.began);
+    let has_own_error = |call: &Call| {
+        let mut own = facts
+            .loads()
+            .filter(|(_, it)| facts.owner(it).began == call.began);
+        !call.succeeded() && own.any(|(_, it)| !it.succeeded() && it.output().is_some())
+    };
+    (facts.calls_in(index)).any(|call| call.output().is_none() || has_own_error(call))
+}
+
 fn check_pause(facts: &Facts, index: usize, load: &Load, report: Report) {
     let now = load.began.ms;
-    for (from, until, _) in facts.pauses(load.function()) {
+    for (from, until, asker) in facts.pauses(load.function()) {
+        let mut disturbances = facts.disturbances_in(from.ms.saturating_sub(facts.slack), now);
         // A permit that was granted before the pause is still used.
         if (from.ms + facts.slack..until).contains(&now)
-            && !facts.is_disturbed(from.ms.saturating_sub(facts.slack), now)
+            && !disturbances.any(|it| it.suspends() || asker.process != load.process)
         {
             report(
                 Rule::Pause,

@@ -43,7 +43,7 @@ pub fn check(facts: &Facts, report: Report) {
             let ran_alone = loads[..place - 1]
                 .iter()
                 .all(|(_, it)| it.end().ms + facts.slack < first.began.ms);
-            if first.end() < second.began && ran_alone {
+            if first.end() < facts.first_run(second).began && ran_alone {
                 if key.is_still_fresh(first, second) {
                     complain(
                         Rule::NeedlessLoad,
@@ -76,9 +76,14 @@ impl KeyFacts<'_> {
                 && function.rows.iter().any(|row| !row.inputs.is_empty())
     }
 
+    /// The earliest time at which the load can have taken its flight and its lock.
+    fn locked_from(&self, load: &Load) -> Millis {
+        (self.facts.first_run(load).began.ms).saturating_sub(self.facts.slack)
+    }
+
     fn may_overlap(&self, first: &Load, second: &Load) -> bool {
         let (facts, function) = (self.facts, self.facts.function(self.key.function));
-        let (from, until) = (first.began.ms.saturating_sub(facts.slack), second.began.ms);
+        let (from, until) = (self.locked_from(first), second.began.ms);
         let shares_a_lock = function.tier != Tier::Memory && !facts.is_isolated(from, until);
         // After a failure, callers load in rounds until the key has no caller left.
         let busy_since = self.busy_since(from).saturating_sub(LEASE + facts.slack);
@@ -86,7 +91,18 @@ impl KeyFacts<'_> {
             (busy_since..=until).contains(&load.end().ms) && !self.is_kept(load)
         };
         let is_recursive = function.batch_size.is_some()
-            && first.what.waited.0.is_some_and(|it| it < second.began);
+            && facts.loads_of(self.key).any(|(_, load)| {
+                load.what.waited.0.is_some_and(|it| it < second.began) && first.began < load.end()
+            });
+        // A cycle through another process cannot be seen, so a long wait of a run of several keys counts as one.
+        let may_be_in_cycle = first.process != second.process
+            && facts.loads().any(|(_, run)| {
+                run.process == second.process
+                    && facts.first_run(run).what.keys.len() > 1
+                    && run.what.waited.0.is_some()
+                    && run.began.ms + LEASE / 3 <= until
+                    && until.saturating_sub(facts.slack) <= run.end().ms
+            });
         let has_own_flights = first.process != second.process || function.tier == Tier::Redis;
 
         !facts.is_for_a_read(first)
@@ -96,17 +112,14 @@ impl KeyFacts<'_> {
                 .any(|it| it.suspends() || it.loses_data())
             || from + PATIENCE <= until
             || is_recursive
+            || may_be_in_cycle
             || self.is_written(from, until)
             || facts.loads_of(self.key).any(came_to_nothing)
     }
 
     fn is_still_fresh(&self, first: &Load, second: &Load) -> bool {
         let (facts, function) = (self.facts, self.facts.function(self.key.function));
-        let (from, stored, now) = (
-            first.began.ms.saturating_sub(facts.slack),
-            first.end().ms,
-            second.began.ms,
-        );
+        let (from, stored, now) = (self.locked_from(first), first.end().ms, second.began.ms);
         let mut fresh = function.life(facts.plan.row(self.key).content != Content::Present);
         for input in self.inputs.iter().map(|key| facts.function(key.function)) {
             // An input may have been near its cap.

@@ -62,6 +62,14 @@ pub enum Rule {
     Pause,
 }
 
+/// As `--rule` takes it.
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let value = clap::ValueEnum::to_possible_value(self);
+        f.write_str(value.expect("none is hidden").get_name())
+    }
+}
+
 /// Every violation, the earliest first.
 pub fn check(plan: &Plan, history: &History) -> Vec<Violation> {
     let (facts, mut found) = (Facts::new(plan, history), Vec::new());

@@ -19,7 +19,9 @@ pub fn check(facts: &Facts, report: Report) {
         .map(|it| Group::of(facts, it))
         .collect();
     for (index, call) in facts.calls() {
-        let group = &groups[call.what.request.function];
+        // A nested call returns when its body has its permit back.
+        let outermost = facts.outer_loads(call).last().map(Load::function);
+        let group = &groups[outermost.unwrap_or(call.what.request.function)];
         if call.ended.is_none() {
             report(
                 Rule::Hang,
@@ -138,8 +140,21 @@ impl<'a> Group<'a> {
             .loads()
             .filter(|(_, load)| self.functions.contains(&load.function()))
         {
+            let shares_a_key = load.what.keys.iter().any(|&key| call.asks_for(key));
+            let is_gathered =
+                call.what.request.mode == Mode::Single && load.process == call.process;
+            let is_batch = facts.function(load.function()).batch_size.is_some();
+            let is_linked = self.limits > 0 || self.spacing > 0 || self.is_nested;
+            if !(shares_a_key
+                || is_gathered
+                || is_linked
+                || is_batch && facts.first_run(load).began < load.began)
+            {
+                continue;
+            }
             // A key is taken over after `patience`, but a permit is not.
-            let is_waited_out = self.limits > 0 || self.is_nested || is_own(index, call, load);
+            let is_waited_out =
+                self.limits > 0 || self.is_nested || is_own(facts, index, call, load);
             let given_up = if is_waited_out {
                 Millis::MAX
             } else {
@@ -155,9 +170,12 @@ impl<'a> Group<'a> {
             .calls()
             .map(|(_, it)| it)
             .filter(|it| self.functions.contains(&it.what.request.function));
-        // A nested call that Redis answers is progress, and so is a leader's leaving.
+        // A nested call that Redis answers is progress, and so is a leader's leaving. Under a limit, a call
+        // that is answered while it queues still takes its turn.
         let ends = calls
-            .filter(|it| it.what.outer.is_some() || !it.succeeded())
+            .filter(|it| {
+                it.what.outer.is_some() || !it.succeeded() || self.spacing > 0 || self.limits > 0
+            })
             .map(|it| it.end().ms);
         busy.extend(ends.map(|end| (end, end)));
         let pauses = self.functions.iter().flat_map(|&it| facts.pauses(it));
@@ -227,11 +245,18 @@ impl<'a> Group<'a> {
 }
 
 /// Whether the load is the call's own body, or one that it shares as a single.
-fn is_own(index: usize, call: &Call, load: &Load) -> bool {
+fn is_own(facts: &Facts, index: usize, call: &Call, load: &Load) -> bool {
     let is_gathered = call.what.request.mode == Mode::Single
         && load.process == call.process
         && call.began < load.began;
-    load.what.call == index || is_gathered && load.what.keys.iter().any(|&key| call.asks_for(key))
+    load.what.call == index
+        || is_gathered
+            && facts
+                .first_run(load)
+                .what
+                .keys
+                .iter()
+                .any(|&key| call.asks_for(key))
 }
 
 /// The option whose limit a call on a healthy fleet has passed, if there is one.
@@ -248,7 +273,7 @@ fn missed_deadline(facts: &Facts, index: usize, call: &Call) -> Option<&'static 
         facts
             .loads()
             .map(|(_, load)| load)
-            .filter(|load| is_own(index, call, load) && load.began < call.end())
+            .filter(|load| is_own(facts, index, call, load) && load.began < call.end())
     };
     let length = |load: &Load| load.end().ms - load.began.ms;
     if own().any(|load| {
@@ -259,9 +284,21 @@ fn missed_deadline(facts: &Facts, index: usize, call: &Call) -> Option<&'static 
     }) {
         return Some("`timeout`");
     }
-    // Its own round trips to Redis are not cut short.
-    let allowed = function.max_wait?
+    // Its wait for its outer body's permit is not cut short, nor are its own round trips to Redis.
+    if (facts.outer_loads(call).next())
+        .is_some_and(|outer| facts.function(outer.function()).is_limited())
+    {
+        return None;
+    }
+    let max_wait = function.max_wait?;
+    let allowed = max_wait
         + facts.slack
-        + own().map(|load| length(load) + facts.slack).sum::<Millis>();
+        + own()
+            .map(|load| {
+                length(load)
+                    + facts.slack
+                    + Millis::from(facts.first_run(load).began < load.began) * max_wait
+            })
+            .sum::<Millis>();
     (ended - began > allowed).then_some("`max_wait`")
 }

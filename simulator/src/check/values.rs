@@ -77,9 +77,18 @@ fn missing_value(facts: &Facts, call: &Call, values: &[Value]) -> Option<&'stati
 fn wrong_error(facts: &Facts, index: usize, call: &Call, error: &Failure) -> Option<&'static str> {
     let concerns = |load: &Load| {
         let is_shared = load.what.keys.iter().any(|&key| call.asks_for(key));
+        // A part of a split run hands out its error when the other part has ended too.
+        let later = facts
+            .loads()
+            .map(|(_, it)| it)
+            .filter(|it| it.what.call == load.what.call);
+        let mut under_way = later.filter(|it| {
+            call.began < it.end()
+                || it.began > load.began && call.began.ms <= it.end().ms + facts.slack
+        });
         load.process == call.process
-            && call.began < load.end()
             && (is_shared || load.what.call == index)
+            && under_way.any(|it| facts.first_run(it).began == facts.first_run(load).began)
     };
     match *error {
         Failure::Load(load) | Failure::Throttled(load) => {
@@ -118,7 +127,8 @@ fn is_for_anothers_id(facts: &Facts, call: &Call, failed: &Load) -> bool {
         let loads = facts.loads().filter(|(_, load)| {
             load.function() == failed.function() && load.process == call.process
         });
-        loads.filter(|(_, load)| load.overlaps(call.began.ms, call.end().ms))
+        let from = call.began.min(facts.first_run(failed).began);
+        loads.filter(move |(_, load)| load.overlaps(from.ms, call.end().ms))
     };
     let mut bad: Vec<_> = loads()
         .flat_map(|(_, load)| &load.what.keys)
@@ -163,7 +173,8 @@ fn wrong_refusal(facts: &Facts, index: usize, call: &Call) -> Option<&'static st
         || function.max_wait <= Some(facts.slack)
             && facts.loads().all(|(_, load)| !is_loading_for(load, call))
         || facts.is_disturbed(began.saturating_sub(LEASE), ended);
-    (!has_cause).then_some("was refused, though it had no limit and nobody else wanted its keys")
+    (!has_cause)
+        .then_some("was refused, though it needed no permit and nobody else wanted its keys")
 }
 
 fn is_loading_for(load: &Load, call: &Call) -> bool {

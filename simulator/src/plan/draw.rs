@@ -324,11 +324,21 @@ impl Draw {
                 at.max(WORKLOAD.start + 10) - 10 + self.random.u64(..40),
                 Action::Fault(Fault { kind, shard, lag }, length),
             );
-            self.plan.steps.push(Step {
-                at,
-                process,
-                action,
-            });
+            // The end of a fault undoes all that is wrong with its link or its server.
+            let is_in_its_way = |(step, fault, lasts): (&Step, Fault, Millis)| {
+                let is_same_target = match kind.hits_process() {
+                    true => fault.kind.hits_process() && step.process == process,
+                    false => fault.kind == kind,
+                };
+                is_same_target && step.at <= at + length && at <= step.at + lasts
+            };
+            if !self.plan.faults().any(is_in_its_way) {
+                self.plan.steps.push(Step {
+                    at,
+                    process,
+                    action,
+                });
+            }
         }
     }
 

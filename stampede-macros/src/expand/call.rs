@@ -12,7 +12,15 @@ use crate::model::Cached;
 
 pub fn function(cached: &Cached) -> ItemFn {
     let load = load::future(cached);
-    let body = one_key(cached, load, code!(__types.join(__load.await)));
+    let finish = match cached.options.background() {
+        Some(_) => code!(__types.join(__load.await)),
+        // Held across the `await`, they shorten the compiler's proof that nested calls are `Send`.
+        None => code! {
+            let (__errors_type, __body_type, __load) = __load.with_types();
+            __types.join((__load.await, __errors_type, __body_type).0)
+        },
+    };
+    let body = one_key(cached, load, finish);
     with_body(cached, &cached.function, body)
 }
 

@@ -2,21 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::future::poll_fn;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
+use std::marker::PhantomData;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::Poll;
+use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use serde::Serialize;
 
+use super::body::{SendFuture, Shape, Start};
 use super::call::PendingCall;
 use super::closure::Function;
 use super::errors::Errors;
-use crate::base::sync::locked;
 use crate::encoding::key::Key;
-use crate::engine::body::{BodyResult, InCaller, OwnedBody, Step, Values};
-use crate::engine::call::{Call, ErrorPolicy};
+use crate::engine::body::{ItemValue, Loaded};
+use crate::engine::call::Call;
 use crate::model::value::{AnyValue, Value};
 
 /// How many items are looked up in memory before other tasks get a turn.
@@ -37,10 +37,9 @@ impl<I: Value + Eq + Hash> Item for I {}
 /// stored value is an `Option<V>`. `M` is the map that is returned.
 pub struct Batch<I, V, M> {
     found: M,
-    missing: Vec<I>,
-    seen: HashSet<I, foldhash::fast::RandomState>,
+    missing: HashSet<I, foldhash::fast::RandomState>,
     calls: Vec<Arc<Call>>,
-    value: std::marker::PhantomData<fn() -> V>,
+    value: PhantomData<fn() -> V>,
 }
 
 impl<I: Item, V: Value, M: Extend<(I, V)>> Batch<I, V, M> {
@@ -48,8 +47,7 @@ impl<I: Item, V: Value, M: Extend<(I, V)>> Batch<I, V, M> {
     pub fn new(found: M) -> Self {
         Self {
             found,
-            missing: Vec::new(),
-            seen: HashSet::default(),
+            missing: HashSet::default(),
             calls: Vec::new(),
             value: Default::default(),
         }
@@ -63,10 +61,9 @@ impl<I: Item, V: Value, M: Extend<(I, V)>> Batch<I, V, M> {
 
     /// Adds an item that memory has not. A repeated one is left out.
     pub fn miss(&mut self, item: &I, call: PendingCall<Option<V>>) {
-        if self.seen.insert(item.clone()) {
+        if self.missing.insert(item.clone()) {
             let mut call = call.0;
             Call::edit(&mut call).item = Some(AnyValue::new(item.clone()));
-            self.missing.push(item.clone());
             self.calls.push(call);
         }
     }
@@ -74,8 +71,9 @@ impl<I: Item, V: Value, M: Extend<(I, V)>> Batch<I, V, M> {
     /// If just one item is missing, lets it share a run of the body with the other calls that miss at
     /// about this time and whose other arguments give this key.
     pub fn gather(&mut self, other_arguments: &Key) {
-        if let [call] = &mut self.calls[..] {
-            Call::edit(call).join_group(other_arguments);
+        if let ([call], Some(item)) = (&mut self.calls[..], self.missing.iter().next()) {
+            let hash = foldhash::fast::FixedState::default().hash_one(item);
+            Call::edit(call).gather(other_arguments, hash);
         }
     }
 
@@ -88,135 +86,101 @@ impl<I: Item, V: Value, M: Extend<(I, V)>> Batch<I, V, M> {
         }
     }
 
-    /// Answers the call. `body` runs in the caller's task, as often as needed and one run at a time.
+    /// Answers the call, with `body` in the caller's task.
     ///
     /// Cancel safe: other callers take over its loads.
-    pub async fn run<F, R, E>(
-        mut self,
+    pub fn run<F: Future, R, E>(
+        self,
         errors: Errors<E>,
-        mut body: impl FnMut(Vec<I>) -> F,
-    ) -> Result<M, E>
+        body: impl FnMut(Vec<I>) -> F,
+        split: fn(F::Output) -> Result<R, E>,
+    ) -> impl Future<Output = Result<M, E>>
     where
-        F: Future<Output = Result<R, E>>,
         R: IntoIterator<Item = (I, V)>,
     {
-        let mut engine = InCaller::new(self.take_calls(&errors));
-        let mut running: Option<(Pin<Box<F>>, Vec<I>)> = None;
-        let values = poll_fn(|task| {
-            let mut own_error = None;
-            let mut step = |step: Step<'_, '_>| match step {
-                Step::Start(items) => {
-                    let items = typed(items);
-                    running = Some((Box::pin(body(distinct(&items))), items));
-                    None
-                }
-                Step::Poll(task) => {
-                    let (future, items) = running.as_mut()?;
-                    let Poll::Ready(result) = future.as_mut().poll(task) else {
-                        return None;
-                    };
-                    Some(to_engine(&errors, items, result, &mut own_error))
-                }
-                Step::Drop => running.take().and(None),
-            };
-            engine
-                .poll(task, &mut step)
-                .map(|values| errors.values(values, own_error))
-        });
-        let values = values.await?;
-        Ok(self.finish(values))
+        let run = shape::<_, I, V, R, E>(split).in_caller(
+            errors.attach(self.calls),
+            errors,
+            ForItems(body, PhantomData),
+        );
+        run.map_ok(|values| add(self.found, values))
     }
 
-    /// As [`run`](Self::run), but `body` runs in tasks of its own, which outlive the caller. `key` is as
-    /// for [`PendingCall::run_in_background`].
+    /// Answers the call, with `body` in tasks of its own.
     pub fn run_in_background<F, R, E>(
-        mut self,
+        self,
         errors: Errors<E>,
         body: impl Fn(Vec<I>) -> F + Send + 'static,
+        split: fn(F::Output) -> Result<R, E>,
         key: Option<&Key>,
-    ) -> Pin<Box<dyn Future<Output = Result<M, E>> + Send>>
+    ) -> SendFuture<Result<M, E>>
     where
-        F: Future<Output = Result<R, E>> + Send + 'static,
-        R: IntoIterator<Item = (I, V)>,
+        F: Future + Send + 'static,
+        R: IntoIterator<Item = (I, V)> + 'static,
         E: Send + 'static,
         M: Send + 'static,
     {
-        let calls = self.take_calls(&errors);
-        let (shared, body) = (Arc::new((errors, Mutex::new(None))), Mutex::new(body));
-        let in_task = shared.clone();
-        let start = move |items| -> Pin<Box<dyn Future<Output = BodyResult> + Send>> {
-            let (items, shared) = (typed(items), in_task.clone());
-            let future = locked(body.lock())(distinct(&items));
-            Box::pin(async move {
-                let result = future.await;
-                to_engine(&shared.0, &items, result, &mut *locked(shared.1.lock()))
-            })
-        };
-        let values = OwnedBody::repeated(Box::new(start), key).answer(calls);
-        Box::pin(async move {
-            let values: Values = values.await;
-            Ok(self.finish(shared.0.values(values, locked(shared.1.lock()).take())?))
-        })
-    }
-
-    fn take_calls<E>(&mut self, errors: &Errors<E>) -> Vec<Arc<Call>> {
-        self.seen = HashSet::default();
-        // One error cannot be the answer for each of several items.
-        let policy = ErrorPolicy {
-            negative_type: None,
-            ..errors.policy.clone()
-        };
-        self.calls
-            .iter_mut()
-            .for_each(|call| Call::edit(call).errors = policy.clone());
-        std::mem::take(&mut self.calls)
-    }
-
-    fn finish(mut self, values: Vec<AnyValue>) -> M {
-        let present = |(item, value): (I, AnyValue)| Some((item, value.take::<Option<V>>()??));
-        self.found
-            .extend(self.missing.into_iter().zip(values).filter_map(present));
-        self.found
+        let run = shape::<_, I, V, R, E>(split).in_tasks(
+            errors.attach(self.calls),
+            errors,
+            ForItems(body, PhantomData),
+            key,
+        );
+        Box::pin(run.map_ok(|values| add(self.found, values)))
     }
 }
 
-fn typed<I: Item>(items: Vec<AnyValue>) -> Vec<I> {
-    items
-        .into_iter()
-        .map(|item| item.take().expect("a batch has one type of item"))
-        .collect()
+/// A batch's body.
+struct ForItems<B, I>(B, PhantomData<fn(I)>);
+
+impl<B: FnMut(Vec<I>) -> F, I: Item, F> Start<F> for ForItems<B, I> {
+    fn start(&mut self, items: &[AnyValue]) -> Pin<Box<F>> {
+        Box::pin((self.0)(
+            items
+                .iter()
+                .map(|item| item.with(I::clone).expect(ONE_TYPE))
+                .collect(),
+        ))
+    }
 }
 
-/// Gathered calls can repeat an item, if an invalidation came between them.
-fn distinct<I: Item>(items: &[I]) -> Vec<I> {
-    let mut seen =
-        HashSet::with_capacity_and_hasher(items.len(), foldhash::fast::RandomState::default());
-    items
-        .iter()
-        .filter(|&item| seen.insert(item))
-        .cloned()
-        .collect()
+const ONE_TYPE: &str = "a batch has one type of item";
+
+fn shape<T, I: Item, V: Value, R: IntoIterator<Item = (I, V)>, E>(
+    split: fn(T) -> Result<R, E>,
+) -> Shape<T, R, Vec<ItemValue>, E> {
+    Shape {
+        split,
+        erase: |result, items, _| Ok(by_item(items, result?)),
+        finish: |values, _| Ok(values),
+    }
 }
 
-/// A value for each item that was asked for, and for no other.
-fn to_engine<I: Item, V: Value, E>(
-    errors: &Errors<E>,
-    items: &[I],
-    result: Result<impl IntoIterator<Item = (I, V)>, E>,
-    own_error: &mut Option<E>,
-) -> BodyResult {
+/// A value for each item that was asked for, and apart from those any others that were returned.
+fn by_item<I: Item, V: Value>(
+    items: &[AnyValue],
+    returned: impl IntoIterator<Item = (I, V)>,
+) -> Loaded {
     let erase = |(item, value): (I, V)| (item, AnyValue::to_keep(&Some(value)));
-    let loaded: HashMap<I, AnyValue, foldhash::fast::RandomState> = match result {
-        Ok(loaded) => loaded.into_iter().map(erase).collect(),
-        Err(error) => return Err(errors.describe(error, own_error)),
+    let mut returned: HashMap<_, _, foldhash::fast::RandomState> =
+        returned.into_iter().map(erase).collect();
+    let value = |item: &AnyValue| {
+        let value = item.with(|item: &I| returned.remove(item)).expect(ONE_TYPE);
+        value.unwrap_or_else(|| AnyValue::new(None::<V>))
     };
-    let value = |item| {
-        loaded
-            .get(item)
-            .cloned()
-            .unwrap_or_else(|| AnyValue::new(None::<V>))
-    };
-    Ok(items.iter().map(value).collect())
+    Loaded {
+        values: items.iter().map(value).collect(),
+        for_caller: returned
+            .into_iter()
+            .map(|(item, value)| (Some(AnyValue::new(item)), value))
+            .collect(),
+    }
+}
+
+fn add<I: Item, V: Value, M: Extend<(I, V)>>(mut found: M, values: Vec<ItemValue>) -> M {
+    let present = |(item, value): ItemValue| Some((item?.take()?, value.take::<Option<V>>()??));
+    found.extend(values.into_iter().filter_map(present));
+    found
 }
 
 type TagsOf<'f, K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync + 'f>;
@@ -349,7 +313,7 @@ where
     {
         match self.lookup().await {
             Ok(found) => Ok(found),
-            Err(batch) => Box::pin(batch.run(errors, load)).await,
+            Err(batch) => Box::pin(batch.run(errors, load, |result| result)).await,
         }
     }
 
@@ -366,12 +330,16 @@ where
     ) -> Result<HashMap<K, V>, E>
     where
         F: Future<Output = Result<R, E>> + Send + 'static,
-        R: IntoIterator<Item = (K, V)>,
+        R: IntoIterator<Item = (K, V)> + 'static,
         E: Send + 'static,
     {
         match self.lookup().await {
             Ok(found) => Ok(found),
-            Err(batch) => batch.run_in_background(errors, load, None).await,
+            Err(batch) => {
+                batch
+                    .run_in_background(errors, load, |result| result, None)
+                    .await
+            }
         }
     }
 

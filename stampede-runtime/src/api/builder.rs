@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use super::cache::Cache;
 use crate::base::clock::{Clock, FOREVER};
-use crate::engine::Engine;
+use crate::engine;
 use crate::model::error::Error;
 use crate::model::settings::Settings;
 use crate::redis::Target;
@@ -120,7 +120,7 @@ impl CacheBuilder {
                 "a cache on Redis needs a `namespace`, such as the name of your service",
             ));
         }
-        Ok(Cache(Engine::new(settings, topology)))
+        Ok(Cache(engine::start(settings, topology)))
     }
 
     pub(crate) fn disabled(mut self) -> Self {

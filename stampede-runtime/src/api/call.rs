@@ -1,15 +1,14 @@
-//! The typed shell around the engine. This is all that is compiled again for each cached function.
+//! A call of a plain function, and the look in memory that every call begins with.
 
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::sync::Arc;
 
+use super::body::{Run, SendFuture, Shape, Start};
 use super::errors::Errors;
 use super::rules::Rules;
-use crate::base::sync::locked;
 use crate::encoding::key::Key;
-use crate::engine::body::{BodyResult, InCaller, OwnedBody, Step, Values};
+use crate::engine::body::Loaded;
 use crate::engine::call::{Call, Mode};
 use crate::engine::function::Instance;
 use crate::engine::{Engine, hit};
@@ -21,18 +20,8 @@ pub struct Miss<V>(Arc<Call>, PhantomData<fn() -> V>);
 /// A call that memory could not simply answer.
 pub struct PendingCall<V>(pub(super) Arc<Call>, PhantomData<fn() -> V>);
 
-/// The future of a call whose body, `F`, runs in the caller's task.
-///
-/// Cancel safe: another caller takes over the load.
-pub struct Run<F: Future, V, E> {
-    // The compiler's proof that nested calls are `Send` has a limited depth. Through this field it
-    // reaches `F` in fewer steps than through the box.
-    _send_if: PhantomData<F>,
-    body: Option<Pin<Box<F>>>,
-    /// With the value that the body gave, which saves its caller a clone.
-    engine: Box<(InCaller, Errors<E>, Option<V>)>,
-    split: fn(F::Output) -> Result<V, E>,
-}
+/// The future of a call of a plain function, whose body is `F`.
+pub type PlainRun<F, V, E> = Run<F, Option<Pin<Box<F>>>, V, V, E>;
 
 /// Returns the value if memory has one that needs nothing done about it.
 #[inline]
@@ -75,95 +64,75 @@ impl<V> Miss<V> {
 }
 
 impl<V: Value> PendingCall<V> {
-    /// Answers the call. If it falls to this caller to load, `body` runs in the caller's task.
+    /// Answers the call, with `body` in the caller's task.
     pub fn run<F: Future, E>(
-        mut self,
+        self,
         errors: Errors<E>,
         body: F,
         split: fn(F::Output) -> Result<V, E>,
-    ) -> Run<F, V, E> {
-        Call::edit(&mut self.0).errors = errors.policy.clone();
-        Run {
-            _send_if: PhantomData,
-            body: Some(Box::pin(body)),
-            engine: Box::new((InCaller::single(self.0), errors, None)),
-            split,
-        }
+    ) -> PlainRun<F, V, E> {
+        self.shape(split)
+            .in_caller(errors.attach(vec![self.0]), errors, Some(Box::pin(body)))
     }
 
-    /// Answers the call. If it falls to this caller to load, `body` runs in a task of its own,
-    /// which outlives the caller, and the caller waits for it only if it has no value to return.
-    ///
-    /// With `key`, the body must begin with [`confirm_key`](super::context::confirm_key), and runs in
-    /// the caller's task after all if it does not get the same key in another.
+    /// Answers the call, with `body` in a task of its own.
     pub fn run_in_background<F, E>(
-        mut self,
+        self,
         errors: Errors<E>,
         body: F,
         split: fn(F::Output) -> Result<V, E>,
         key: Option<&Key>,
-    ) -> Pin<Box<dyn Future<Output = Result<V, E>> + Send>>
+    ) -> SendFuture<Result<V, E>>
     where
         F: Future + Send + 'static,
         E: Send + 'static,
     {
-        Call::edit(&mut self.0).errors = errors.policy.clone();
-        let shared = Arc::new((errors, Mutex::new(None)));
-        let in_task = shared.clone();
-        let body = async move {
-            let result = split(body.await).map(|value| vec![AnyValue::to_keep(&value)]);
-            in_task.0.to_engine(result, &mut *locked(in_task.1.lock()))
-        };
-        let values = OwnedBody::once(Box::pin(body), key).answer(vec![self.0]);
-        Box::pin(async move { only_value(&shared.0, values.await, locked(shared.1.lock()).take()) })
+        self.shape(split).in_tasks(
+            errors.attach(vec![self.0]),
+            errors,
+            Some(Box::pin(body)),
+            key,
+        )
     }
-}
 
-impl<F: Future, V, E> Unpin for Run<F, V, E> {}
-
-impl<F: Future, V: Value, E> Future for Run<F, V, E> {
-    type Output = Result<V, E>;
-
-    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<V, E>> {
-        let Self {
-            body,
-            engine,
+    fn shape<T, E>(&self, split: fn(T) -> Result<V, E>) -> Shape<T, V, V, E> {
+        let erase = match self.0.is_bypassed() {
+            true => |result, _: &[_], errors: &_| erase::<V, E>(result, errors, false),
+            false => |result, _: &[_], errors: &_| erase::<V, E>(result, errors, true),
+        };
+        Shape {
             split,
-            ..
-        } = self.get_mut();
-        let ((engine, errors, own_value), mut own_error) = (&mut **engine, None);
-        let mut step = |step: Step<'_, '_>| match step {
-            Step::Start(_) => None,
-            Step::Poll(task) => match body.as_mut()?.as_mut().poll(task) {
-                Poll::Ready(output) => finish(errors, split(output), own_value, &mut own_error),
-                Poll::Pending => None,
+            erase,
+            finish: |mut values, errors| {
+                let value = errors.unless_negative(values.swap_remove(0).1)?;
+                Ok(value.take().expect("a function has one type of value"))
             },
-            Step::Drop => body.take().and(None),
-        };
-        engine.poll(task, &mut step).map(|values| {
-            own_value
-                .take()
-                .map_or_else(|| only_value(errors, values, own_error), Ok)
-        })
+        }
     }
 }
 
-/// Kept out of the closure that polls the body, whose frame is on the stack once for each nested call.
-fn finish<V: Value, E>(
-    errors: &Errors<E>,
+/// If the cache may keep the value, it gets a clone and the caller the original.
+fn erase<V: Value, E>(
     result: Result<V, E>,
-    own_value: &mut Option<V>,
-    own_error: &mut Option<E>,
-) -> Option<BodyResult> {
-    let result = result.map(|value| vec![AnyValue::to_keep(own_value.insert(value))]);
-    Some(errors.to_engine(result, own_error))
+    errors: &Errors<E>,
+    may_keep: bool,
+) -> Result<Loaded, E> {
+    let (value, for_caller) = match result {
+        Ok(value) if may_keep => (
+            AnyValue::to_keep(&value),
+            vec![(None, AnyValue::new(value))],
+        ),
+        Ok(value) => (AnyValue::new(value), Vec::new()),
+        Err(error) => (errors.to_negative(error)?, Vec::new()),
+    };
+    Ok(Loaded {
+        values: vec![value],
+        for_caller,
+    })
 }
 
-fn only_value<V: Value, E>(
-    errors: &Errors<E>,
-    values: Values,
-    own_error: Option<E>,
-) -> Result<V, E> {
-    let value = errors.only_value(values, own_error)?;
-    Ok(value.take().expect("a function has one type of value"))
+impl<F> Start<F> for Option<Pin<Box<F>>> {
+    fn start(&mut self, _: &[AnyValue]) -> Pin<Box<F>> {
+        self.take().expect("a plain call loads at most once")
+    }
 }

@@ -126,7 +126,7 @@ impl<R> ValueEntry<R> {
             address: Address {
                 cache: cache.clone(),
                 function: instance.function.clone(),
-                digest: call.checked_address(key),
+                digest: key.bytes().map(|_| call.address),
             },
             call,
             stored_type: TypeId::of::<V>(),

@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::encoding::codec::Codec;
-use crate::engine::body::{BodyError, BodyResult, CallFailure, Values};
-use crate::engine::call::ErrorPolicy;
+use crate::engine::body::{BodyError, CallFailure};
+use crate::engine::call::{Call, ErrorPolicy};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::value::AnyValue;
 
@@ -22,7 +22,7 @@ type ErrorHook<E, T> = Option<Arc<dyn Fn(&E) -> Option<T> + Send + Sync>>;
 /// The attribute works this out from its options and the error's type. With closures you say it.
 #[must_use]
 pub struct Errors<E> {
-    pub(super) policy: ErrorPolicy,
+    policy: ErrorPolicy,
     share: Option<fn(&E) -> SharedError>,
     from_shared: Option<fn(&SharedError) -> Option<E>>,
     from_cache: Option<fn(Error) -> E>,
@@ -147,49 +147,42 @@ impl<E> Errors<E> {
         self
     }
 
-    /// The result of a body for one key, as the engine takes it. An error that is no answer goes to `own`.
-    pub(super) fn to_engine(
-        &self,
-        result: Result<Vec<AnyValue>, E>,
-        own: &mut Option<E>,
-    ) -> BodyResult {
-        result.or_else(
-            |error| match self.to_negative.as_ref().and_then(|erase| erase(&error)) {
-                Some(negative) => Ok(vec![negative]),
-                None => Err(self.describe(error, own)),
-            },
-        )
+    pub(super) fn attach(&self, calls: Vec<Arc<Call>>) -> Vec<Arc<Call>> {
+        self.policy.attach(calls)
     }
 
-    pub(super) fn describe(&self, error: E, own: &mut Option<E>) -> BodyError {
-        let error = own.insert(error);
+    /// An error that means "no such thing", as a value. Any other stays an error.
+    pub(super) fn to_negative(&self, error: E) -> Result<AnyValue, E> {
+        self.to_negative
+            .as_ref()
+            .and_then(|erase| erase(&error))
+            .ok_or(error)
+    }
+
+    pub(super) fn unless_negative(&self, value: AnyValue) -> Result<AnyValue, E> {
+        let Some(error) = value.as_negative_error() else {
+            return Ok(value);
+        };
+        let error = self.from_negative.and_then(|take| take(error));
+        Err(error.expect("the engine checks the type of a negative error"))
+    }
+
+    pub(super) fn describe(&self, error: &E) -> BodyError {
         BodyError {
+            own: None,
             shared: self.share.map(|share| share(error)),
             retry_after: self.retry_after.as_ref().and_then(|pause| pause(error)),
         }
     }
 
-    /// The engine's result as the caller's. `own` is the error of its own body, if that failed.
-    pub(super) fn values(&self, values: Values, own: Option<E>) -> Result<Vec<AnyValue>, E> {
-        values.map_err(|failure| {
-            let error = match failure {
-                CallFailure::Own => own,
-                CallFailure::Shared(error) => self.from_shared.and_then(|convert| convert(&error)),
-                CallFailure::Cache(error) => self.from_cache.map(|convert| convert(error)),
-            };
-            error.expect("the engine gives a caller only errors that it can have")
-        })
-    }
-
-    pub(super) fn only_value(&self, values: Values, own: Option<E>) -> Result<AnyValue, E> {
-        let value = self.values(values, own)?.swap_remove(0);
-        match value.as_negative_error() {
-            None => Ok(value),
-            Some(error) => Err(self
-                .from_negative
-                .and_then(|take| take(error))
-                .expect("the engine checks the type of a negative error")),
-        }
+    /// The engine's failure as the caller's error. `own` is that of its own body, if that failed.
+    pub(super) fn error(&self, failure: CallFailure, own: Option<E>) -> E {
+        let error = match failure {
+            CallFailure::Own => own,
+            CallFailure::Shared(error) => self.from_shared.and_then(|convert| convert(&error)),
+            CallFailure::Cache(error) => self.from_cache.map(|convert| convert(error)),
+        };
+        error.expect("the engine gives a caller only errors that it can have")
     }
 }
 

@@ -3,6 +3,7 @@
 #[cfg(feature = "redis")]
 pub mod admin;
 pub mod batch;
+pub mod body;
 pub mod builder;
 pub mod cache;
 pub mod call;

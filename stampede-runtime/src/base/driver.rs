@@ -6,8 +6,11 @@
 //! a panic there ends only that task.
 
 use std::borrow::Cow;
+use std::panic::AssertUnwindSafe;
 
+use futures_util::FutureExt;
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
 #[cfg(not(stampede_simulation))]
 pub(crate) fn handle() -> Cow<'static, Handle> {
@@ -30,6 +33,27 @@ pub(crate) fn handle() -> Cow<'static, Handle> {
 #[cfg(stampede_simulation)]
 pub(crate) fn handle() -> Cow<'static, Handle> {
     Cow::Owned(Handle::current())
+}
+
+/// The caller's, or under an executor other than tokio, the library's own.
+pub(crate) fn callers_runtime() -> Handle {
+    Handle::try_current().unwrap_or_else(|_| handle().into_owned())
+}
+
+/// Starts a task on the caller's runtime. The receiver gets its output or its panic.
+pub(crate) fn spawn_here<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> oneshot::Receiver<std::thread::Result<T>> {
+    let (sender, output) = oneshot::channel();
+    let task = AssertUnwindSafe(task).catch_unwind();
+    let report = |output| {
+        // A panic that nobody is left to hear of is the task's own.
+        if let Err(Err(panic)) = sender.send(output) {
+            std::panic::resume_unwind(panic);
+        }
+    };
+    spawn_on(&callers_runtime(), task.map(report));
+    output
 }
 
 pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) {

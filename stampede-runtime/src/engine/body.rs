@@ -15,25 +15,58 @@ use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
 use tracing::{Instrument, Span};
 
-use super::call::Call;
+pub(crate) use super::answer::CallFailure;
 use super::context::{self, Context};
 use super::limiter::Permit;
-use super::resolve;
-pub(crate) use super::slot::CallFailure;
-use super::stages::background::spawn;
+use crate::base::driver;
 use crate::base::sync::locked;
 use crate::encoding::key::Key;
 use crate::model::value::AnyValue;
 
-/// One value for each key, or what the engine may know of the error. The error itself stays with its caller.
-pub(crate) type BodyResult = Result<Vec<AnyValue>, BodyError>;
+/// A value, with its item if it is a batch's.
+pub(crate) type ItemValue = (Option<AnyValue>, AnyValue);
 
-pub(crate) type Values = Result<Vec<AnyValue>, CallFailure>;
+/// The error of a body that ran in a task of its own. The mutex only makes it `Sync`.
+pub(crate) struct OwnError(Mutex<Box<dyn Any + Send>>);
 
+pub(crate) type BodyResult = Result<Loaded, BodyError>;
+
+/// What a call gets.
+pub(crate) type Values = Result<Vec<ItemValue>, Failed>;
+
+pub(crate) struct Failed(pub CallFailure, pub Option<OwnError>);
+
+#[derive(Default)]
+pub(crate) struct Loaded {
+    /// One for each key.
+    pub values: Vec<AnyValue>,
+    /// These go to the body's own caller as they are, before its other values: the original of a plain
+    /// function's value, which saves a clone, or the items that a batch was not asked for.
+    pub for_caller: Vec<ItemValue>,
+}
+
+/// What the engine may know of an error.
 pub(crate) struct BodyError {
+    /// `None` if the body ran in its caller's task, which keeps the error.
+    pub own: Option<OwnError>,
     /// A form of it that the waiters can have.
     pub shared: Option<Arc<dyn Any + Send + Sync>>,
     pub retry_after: Option<Duration>,
+}
+
+impl BodyError {
+    pub fn with_own(self, own: Option<impl Any + Send>) -> Self {
+        Self {
+            own: own.map(|own| OwnError(Mutex::new(Box::new(own)))),
+            ..self
+        }
+    }
+}
+
+impl OwnError {
+    pub fn downcast<E: Any>(self) -> Option<E> {
+        Some(*self.0.into_inner().ok()?.downcast().ok()?)
+    }
 }
 
 /// One run of the body.
@@ -43,7 +76,7 @@ pub(super) struct BodyRun {
     pub context: Arc<Context>,
     pub span: Span,
     /// It is held until the body has been dropped.
-    pub _permit: Permit,
+    pub _permit: Option<Arc<Permit>>,
 }
 
 #[derive(Clone)]
@@ -55,13 +88,13 @@ pub(super) enum Body {
     InRefresh(Arc<OwnedBody>, Span),
 }
 
-type StartBatch = Box<dyn Fn(Vec<AnyValue>) -> BoxFuture<'static, BodyResult> + Send + Sync>;
+type Start = Box<dyn Fn(Vec<AnyValue>) -> BoxFuture<'static, BodyResult> + Send + Sync>;
 
 /// A body that is `Send + 'static`.
 pub(crate) struct OwnedBody {
-    start: Option<StartBatch>,
-    /// The one run of a body that is no batch's.
-    only_run: Mutex<Option<BoxFuture<'static, BodyResult>>>,
+    start: Start,
+    /// A run with no items that has been begun to see its key. A plain function has no other.
+    tried: Mutex<Option<BoxFuture<'static, BodyResult>>>,
     /// What the `key(..)` expressions gave in the caller's task, if they may depend on the task.
     key: Option<Vec<u8>>,
     can_move: OnceCell<bool>,
@@ -79,13 +112,23 @@ pub(super) enum Handoff {
 /// What a caller's future is asked to do with its body.
 pub(crate) enum Step<'a, 'b> {
     /// Make the future for these items.
-    Start(Vec<AnyValue>),
-    Poll(&'a mut task::Context<'b>),
+    Start(&'a [AnyValue]),
+    Poll(&'a mut task::Context<'b>, &'a [AnyValue]),
     Drop,
 }
 
 /// The engine's part of a call whose body runs in the caller's task.
-pub(crate) struct InCaller {
+///
+/// It is a trait so that the compiler's proof that a caller is `Send` does not walk the engine's types.
+pub(crate) trait InCaller: Send {
+    /// Polls the engine and the body in turn. If the body fails and its caller is to get that error,
+    /// this is ready in the same poll, so that no error of the user's is held across an `await`.
+    fn poll(&mut self, task: &mut task::Context<'_>, body: &mut Stepper<'_>) -> Poll<Values>;
+}
+
+type Stepper<'a> = dyn FnMut(Step<'_, '_>) -> Option<BodyResult> + 'a;
+
+pub(super) struct Turns {
     // First, so that the permit is free before the next leader asks for it.
     run: Option<Box<BodyRun>>,
     engine: BoxFuture<'static, Values>,
@@ -113,7 +156,9 @@ impl Body {
         swap(handoff, Handoff::Requested(run));
         // No waker is needed: the caller's future polls this again as soon as the body is done.
         poll_fn(|_| match &mut *locked(handoff.lock()) {
-            Handoff::Finished(result) => Poll::Ready(std::mem::replace(result, Ok(Vec::new()))),
+            Handoff::Finished(result) => {
+                Poll::Ready(std::mem::replace(result, Ok(Loaded::default())))
+            }
             _ => Poll::Pending,
         })
         .await
@@ -132,39 +177,20 @@ impl Body {
 }
 
 impl OwnedBody {
-    pub fn once(future: BoxFuture<'static, BodyResult>, key: Option<&Key>) -> Self {
+    pub fn new(start: Start, key: Option<&Key>) -> Self {
         Self {
-            start: None,
-            only_run: Mutex::new(Some(future)),
-            key: key_bytes(key),
+            start,
+            tried: Mutex::default(),
+            key: key.and_then(|key| Some(key.bytes().ok()?.to_vec())),
             can_move: OnceCell::new(),
         }
-    }
-
-    pub fn repeated(
-        start: Box<dyn Fn(Vec<AnyValue>) -> BoxFuture<'static, BodyResult> + Send + Sync>,
-        key: Option<&Key>,
-    ) -> Self {
-        Self {
-            start: Some(start),
-            only_run: Mutex::default(),
-            key: key_bytes(key),
-            can_move: OnceCell::new(),
-        }
-    }
-
-    /// Answers the calls. A body that it falls to them to run outlives them.
-    pub fn answer(self, calls: Vec<Arc<Call>>) -> BoxFuture<'static, Values> {
-        Box::pin(resolve::answer(calls, Body::Owned(Arc::new(self))))
     }
 
     fn future(&self, items: Vec<AnyValue>) -> BoxFuture<'static, BodyResult> {
-        match &self.start {
-            Some(start) => start(items),
-            None => locked(self.only_run.lock())
-                .take()
-                .expect("a single call loads at most once"),
-        }
+        let tried = locked(self.tried.lock()).take();
+        tried
+            .filter(|_| items.is_empty())
+            .unwrap_or_else(|| (self.start)(items))
     }
 
     /// Whether the key comes out the same in another task, as one that reads a task-local does not.
@@ -175,43 +201,22 @@ impl OwnedBody {
             key_check: Some(seen.clone()),
             ..Context::default()
         });
-        let check = spawn(async move {
+        let check = driver::spawn_here(async move {
             let (mut future, _entered) = (body.future(Vec::new()), context.enter());
             let _pending = (&mut future).now_or_never();
-            *locked(body.only_run.lock()) = Some(future);
+            *locked(body.tried.lock()) = Some(future);
         });
-        check.await.is_ok() && seen.get() == Some(&self.key)
+        matches!(check.await, Ok(Ok(()))) && seen.get() == Some(&self.key)
     }
 }
 
-impl InCaller {
-    pub fn new(calls: Vec<Arc<Call>>) -> Self {
-        let handoff = Arc::<Mutex<Handoff>>::default();
-        let engine = Box::pin(resolve::answer(calls, Body::InCaller(handoff.clone())));
-        Self {
-            run: None,
-            engine,
-            handoff,
-        }
-    }
-
-    /// It keeps the making of a list out of each cached function's code.
-    pub fn single(call: Arc<Call>) -> Self {
-        Self::new(vec![call])
-    }
-
-    /// Polls the engine and the body in turn. If the body fails and its caller is to get that error,
-    /// this is ready in the same poll, so that no error of the user's is held across an `await`.
-    pub fn poll(
-        &mut self,
-        task: &mut task::Context<'_>,
-        body: &mut dyn FnMut(Step<'_, '_>) -> Option<BodyResult>,
-    ) -> Poll<Values> {
+impl InCaller for Turns {
+    fn poll(&mut self, task: &mut task::Context<'_>, body: &mut Stepper<'_>) -> Poll<Values> {
         loop {
             if let Some(run) = &self.run {
                 let result = {
                     let _entered = (run.context.enter(), run.span.enter());
-                    body(Step::Poll(task))
+                    body(Step::Poll(task, &run.items))
                 };
                 result
                     .into_iter()
@@ -222,13 +227,20 @@ impl InCaller {
             }
         }
     }
+}
+
+impl Turns {
+    pub fn new(engine: impl FnOnce(Body) -> BoxFuture<'static, Values>) -> Self {
+        let handoff = Arc::<Mutex<Handoff>>::default();
+        Self {
+            run: None,
+            engine: engine(Body::InCaller(handoff.clone())),
+            handoff,
+        }
+    }
 
     #[inline(never)]
-    fn finish_run(
-        &mut self,
-        result: BodyResult,
-        body: &mut dyn FnMut(Step<'_, '_>) -> Option<BodyResult>,
-    ) {
+    fn finish_run(&mut self, result: BodyResult, body: &mut Stepper<'_>) {
         body(Step::Drop);
         self.run = None;
         swap(&self.handoff, Handoff::Finished(result));
@@ -239,7 +251,7 @@ impl InCaller {
     fn poll_engine(
         &mut self,
         task: &mut task::Context<'_>,
-        body: &mut dyn FnMut(Step<'_, '_>) -> Option<BodyResult>,
+        body: &mut Stepper<'_>,
     ) -> Option<Poll<Values>> {
         let poll = self.engine.as_mut().poll(task);
         let mut handoff = locked(self.handoff.lock());
@@ -248,22 +260,18 @@ impl InCaller {
             .then(|| std::mem::replace(&mut *handoff, Handoff::Running));
         drop(handoff);
         if self.run.is_some() && !is_running {
-            // It has timed out.
+            // It has timed out, or was in a cycle.
             body(Step::Drop);
             self.run = None;
         }
-        let Some(Handoff::Requested(mut run)) = requested else {
+        let Some(Handoff::Requested(run)) = requested else {
             return Some(poll);
         };
         let _entered = run.context.enter();
-        body(Step::Start(std::mem::take(&mut run.items)));
+        body(Step::Start(&run.items));
         self.run = Some(run);
         None
     }
-}
-
-fn key_bytes(key: Option<&Key>) -> Option<Vec<u8>> {
-    Some(key?.bytes().ok()?.to_vec())
 }
 
 /// The old state is dropped after the lock is released.

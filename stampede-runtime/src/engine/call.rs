@@ -4,16 +4,20 @@ use std::any::TypeId;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
+use tracing::Span;
+
 use super::codec::AnyCodec;
-use super::context::{self, Context};
+use super::context::{self, Collector, Context};
 use super::function::{FunctionState, Instance};
-use super::nesting::RunningLoad;
+use super::limiter::{Applicable, Limit};
+use super::parts::Engine;
 use crate::base::clock::Time;
 use crate::base::digest::Digest;
 use crate::encoding::key::{Key, KeyProblem};
 use crate::local::{MapKey, Rank, Scopes};
+use crate::model::error::{Error, ErrorKind};
 use crate::model::invalidation::{ANY_SCOPE, Change, Dependencies, Invalidation, Snapshot};
+use crate::model::origin::Limits;
 use crate::model::policy::{Policy, Tier};
 use crate::model::refusal::{MAX_TAGS, Refusal};
 use crate::model::value::{AnyValue, CachedValue};
@@ -49,18 +53,32 @@ pub(crate) struct ErrorPolicy {
     pub negative_codec: Option<Arc<dyn AnyCodec>>,
 }
 
+impl ErrorPolicy {
+    pub fn attach(&self, mut calls: Vec<Arc<Call>>) -> Vec<Arc<Call>> {
+        for call in calls.iter_mut().map(Call::edit) {
+            // One error cannot be the answer for each of several items.
+            let negative_type = self.negative_type.filter(|_| call.item.is_none());
+            call.errors = Self {
+                negative_type,
+                ..self.clone()
+            };
+        }
+        calls
+    }
+}
+
 pub(crate) struct Call {
     pub(super) engine: Arc<Engine>,
     pub(super) instance: Arc<Instance>,
     pub(super) policy: Policy,
-    pub errors: ErrorPolicy,
+    pub(super) errors: ErrorPolicy,
     /// A call that is past a limit bypasses the cache, and its key then means nothing.
     pub(super) mode: Mode,
     pub(super) refusal: Option<Refusal>,
     /// Its key is exact only within this process.
     local_only: bool,
     pub(super) key: MapKey,
-    pub(super) address: Digest,
+    pub address: Digest,
     variant: Digest,
     pub(super) tags: Vec<Digest>,
     pub(super) label: Option<Arc<str>>,
@@ -68,8 +86,8 @@ pub(crate) struct Call {
     pub(super) due: Option<Box<CachedValue>>,
     /// What a batch's body is given to load it.
     pub item: Option<AnyValue>,
-    /// Calls that have the same one may share a run of the body.
-    pub(super) group: Option<MapKey>,
+    /// Calls that have the same key here may share a run of the body. With it, the hash of its item.
+    pub(super) gathering: Option<(MapKey, u64)>,
     /// That of the load or the `observe` that the call was made in.
     pub(super) context: Option<Arc<Context>>,
     pub(super) arrived: Time,
@@ -98,7 +116,7 @@ impl Call {
         }
         let refusal = key.bytes().err();
         if engine.redis.is_some() && key.problem().is_none() {
-            engine.fleet.note_key(instance, arguments);
+            engine.catalogue.note_key(instance, arguments);
         }
         Arc::new(Self {
             engine: engine.clone(),
@@ -119,12 +137,16 @@ impl Call {
             label: None,
             due,
             item: None,
-            group: None,
+            gathering: None,
             context: context::current(),
             arrived: engine.now(),
             snapshot: engine.invalidations.snapshot(),
             rank: (mode == Mode::Forced).then(Rank::next),
         })
+    }
+
+    pub fn is_bypassed(&self) -> bool {
+        self.mode == Mode::Bypass
     }
 
     /// A call is shared only once the stages have it.
@@ -162,16 +184,12 @@ impl Call {
     }
 
     /// Lets it share a run of the body with other calls whose other arguments give this key.
-    pub fn join_group(&mut self, others: &Key) {
-        self.group = others
+    pub fn gather(&mut self, others: &Key, item_hash: u64) {
+        let group = others
             .bytes()
             .is_ok()
             .then(|| MapKey::new(self.instance.number, others));
-    }
-
-    /// Its address, unless its key is past a limit.
-    pub fn checked_address(&self, key: &Key) -> Result<Digest, Refusal> {
-        key.bytes().map(|_| self.address)
+        self.gathering = group.zip(Some(item_hash));
     }
 
     pub(super) fn function(&self) -> &FunctionState {
@@ -197,9 +215,113 @@ impl Call {
         effect.is_unchanged()
     }
 
-    /// The load that it was made in.
-    pub(super) fn outer_load(&self) -> Option<&Arc<RunningLoad>> {
-        self.context.as_ref()?.load.as_ref()
+    /// Whether a flight that began at this snapshot is still of use.
+    pub(super) fn is_current(&self, since: Snapshot) -> bool {
+        self.mode == Mode::Bypass || self.is_unchanged(since, &Dependencies::default())
+    }
+
+    /// That of the load that it was made in, if that is to depend on it.
+    pub(super) fn collector(&self) -> Option<&Collector> {
+        self.collector_in(self.context.as_ref()?)
+    }
+
+    pub(super) fn collector_in<'a>(&self, context: &'a Context) -> Option<&'a Collector> {
+        context
+            .collector(self.engine.id())
+            .filter(|_| self.policy.propagates)
+    }
+
+    pub(super) fn note_wait(&self) {
+        self.function()
+            .counters
+            .note_wait(self.now().since(self.arrived));
+    }
+
+    /// `None` if its body needs no permit. The first `max_concurrency` that a name is used with stays.
+    pub(super) fn limits(&self) -> Option<Applicable> {
+        let function = self.policy.max_concurrency.map(|limit| {
+            let concurrency = Some(limit.clamp(1, u32::MAX as usize) as u32);
+            let create = || {
+                Limit::new(
+                    Limits {
+                        concurrency,
+                        rate: None,
+                    },
+                    &self.engine.settings,
+                    None,
+                )
+            };
+            self.function().limit.get_or_init(create).clone()
+        });
+        let origin = self.origin_name().map(|name| {
+            let limits = self.policy.origin.as_ref().map(|origin| origin.limits);
+            self.engine.origin(name, limits.unwrap_or_default())
+        });
+        (function.is_some() || origin.is_some()).then_some(Applicable { function, origin })
+    }
+
+    pub(super) fn pause_origin(&self, pause: Duration) {
+        self.limits()
+            .and_then(|it| it.origin)
+            .inspect(|origin| origin.pause(pause));
+    }
+
+    pub(super) fn wait_error(&self) -> Error {
+        let (name, limit) = (
+            &self.function().name,
+            self.errors.max_wait.unwrap_or_default(),
+        );
+        Error::new(
+            ErrorKind::Overloaded,
+            format_args!("`{name}` waited for {limit:?}, its `max_wait`"),
+        )
+    }
+
+    pub(super) fn timeout_error(&self) -> Error {
+        let (name, limit) = (
+            &self.function().name,
+            self.errors.timeout.unwrap_or_default(),
+        );
+        Error::new(
+            ErrorKind::Timeout,
+            format_args!("`{name}` timed out after {limit:?}"),
+        )
+    }
+
+    pub(super) fn pause_error(&self) -> Error {
+        let name = self.origin_name().unwrap_or_default();
+        Error::new(
+            ErrorKind::Overloaded,
+            format_args!("the origin `{name}` has asked for a pause"),
+        )
+    }
+
+    /// A function that can be paused and names no origin is an origin by itself, with no limits.
+    fn origin_name(&self) -> Option<&str> {
+        let named = self.policy.origin.as_ref().map(|origin| &*origin.name);
+        named.or(self.errors.pauses.then_some(&self.function().name))
+    }
+
+    /// The span of a load. One in a task of its own is linked to the caller's, not nested in it.
+    pub(super) fn span(&self, refresh: bool, own_task: bool) -> Span {
+        let (function, key) = (
+            &*self.function().name,
+            tracing::field::display(self.address),
+        );
+        let span = match (refresh, own_task) {
+            (false, false) => return tracing::info_span!(target: "stampede", "load", function, key),
+            (true, false) => {
+                return tracing::info_span!(target: "stampede", "refresh", function, key);
+            }
+            (false, true) => {
+                tracing::info_span!(target: "stampede", parent: None, "load", function, key)
+            }
+            (true, true) => {
+                tracing::info_span!(target: "stampede", parent: None, "refresh", function, key)
+            }
+        };
+        span.follows_from(Span::current());
+        span
     }
 
     pub(super) fn invalidation(&self, change: Change) -> Invalidation {
@@ -217,7 +339,7 @@ impl Call {
             && instance.codec.is_some()
             && self.mode != Mode::Bypass
             && !(self.local_only || instance.function.is_contested());
-        self.engine.redis.as_ref().filter(|_| shares)
+        self.engine.redis.as_deref().filter(|_| shares)
     }
 
     pub(super) fn keeps_copies(&self) -> bool {
@@ -240,6 +362,16 @@ impl Call {
     /// When a value that was confirmed at that time may have missed an invalidation for too long.
     pub(super) fn trusted_until(&self, confirmed: Time) -> Time {
         confirmed.max(self.engine.invalidations.heard_at()) + self.function().trust(self.address)
+    }
+
+    /// The last arrival that a result confirmed at this time suits. Where copies are kept, a result is as
+    /// good as a copy.
+    pub(super) fn good_until(&self, confirmed: Time) -> Time {
+        if self.keeps_copies() {
+            self.trusted_until(confirmed)
+        } else {
+            confirmed
+        }
     }
 }
 

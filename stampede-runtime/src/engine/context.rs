@@ -7,7 +7,6 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::Engine;
 use super::nesting::RunningLoad;
 use crate::base::clock::Time;
 use crate::base::digest::Digest;
@@ -16,7 +15,7 @@ use crate::local::Scopes;
 use crate::model::expiry::Expiry;
 use crate::model::invalidation::{Dependencies, MAX_DEPENDENCIES};
 use crate::model::observation::{Observation, Source};
-use crate::model::value::AnyValue;
+use crate::model::value::{AnyValue, CachedValue};
 
 thread_local! {
     static CURRENT: RefCell<Option<Arc<Context>>> = const { RefCell::new(None) };
@@ -37,7 +36,7 @@ pub(crate) struct Context {
 
 /// Gathers what a running load has read from its cache.
 pub(crate) struct Collector {
-    /// The address of the cache's engine. Calls on another cache are no dependencies.
+    /// The id of the cache's engine. Calls on another cache are no dependencies.
     cache: usize,
     collected: Mutex<Collected>,
 }
@@ -57,6 +56,8 @@ pub(super) struct Inputs {
     unverified_until: Option<Time>,
     /// When the first of them stops being trusted, if invalidations cannot be heard until then.
     pub trusted_until: Time,
+    /// The earliest of their caps.
+    cap: Time,
 }
 
 /// Restores the outer context when it is dropped.
@@ -87,10 +88,8 @@ impl Context {
         Entered(CURRENT.replace(Some(self.clone())))
     }
 
-    pub(super) fn collector(&self, engine: &Engine) -> Option<&Collector> {
-        self.collector
-            .as_deref()
-            .filter(|it| it.cache == std::ptr::from_ref(engine).addr())
+    pub(super) fn collector(&self, cache: usize) -> Option<&Collector> {
+        self.collector.as_deref().filter(|it| it.cache == cache)
     }
 
     /// `expiry` is `None` for an error.
@@ -121,9 +120,9 @@ impl Drop for Entered {
 }
 
 impl Collector {
-    pub(super) fn new(engine: &Engine) -> Self {
+    pub(super) fn new(cache: usize) -> Self {
         Self {
-            cache: std::ptr::from_ref(engine).addr(),
+            cache,
             collected: Mutex::default(),
         }
     }
@@ -137,16 +136,20 @@ impl Collector {
         }
     }
 
-    pub(super) fn add_dependencies(&self, dependencies: &Dependencies) {
-        locked(self.collected.lock())
-            .scopes
-            .extend(dependencies.scopes());
+    /// A function's own `ttl_from` is asked again for the new value, so `keeps_cap` is for an inherited one.
+    pub(super) fn add_previous(&self, previous: &CachedValue, keeps_cap: bool) {
+        let mut collected = locked(self.collected.lock());
+        collected.scopes.extend(previous.dependencies.scopes());
+        if keeps_cap {
+            collected.inputs.cap = previous.expiry.cap;
+        }
     }
 
     pub(super) fn add_value(&self, expiry: &Expiry, trusted_until: Time, now: Time) {
         let inputs = &mut locked(self.collected.lock()).inputs;
         inputs.expired |= expiry.expired && now >= expiry.fresh;
         inputs.trusted_until = inputs.trusted_until.min(trusted_until);
+        inputs.cap = inputs.cap.min(expiry.cap);
         if expiry.unverified {
             let end = inputs.unverified_until.unwrap_or(Time::MAX);
             inputs.unverified_until = Some(end.min(expiry.kept));
@@ -163,6 +166,10 @@ impl Collector {
 impl Inputs {
     /// What is left of the expiry of a value that was made from these.
     pub fn limit(&self, expiry: Expiry) -> Expiry {
+        let expiry = Expiry {
+            cap: expiry.cap.min(self.cap),
+            ..expiry.capped_at(self.cap)
+        };
         let expiry = if self.expired {
             expiry.expired_at(expiry.loaded)
         } else {
@@ -179,6 +186,7 @@ impl Default for Inputs {
             expired: false,
             unverified_until: None,
             trusted_until: Time::MAX,
+            cap: Time::MAX,
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Reading and writing an entry without a load.
 
 use super::call::{Call, Mode};
-use super::context;
 use super::stages::commit::{self, Admission, Load, PendingInvalidation};
-use super::stages::{copies, remote, serve};
+use super::stages::{remote, serve};
+use super::{context, copies};
 use crate::local::{Rank, Scopes};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::invalidation::Change;

@@ -3,18 +3,21 @@
 use std::fmt::Display;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
+use tokio::runtime::Id;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::answer::Outcome;
 use super::codec::{AnyCodec, Weigher};
 use super::flight::Flights;
 use super::identity::Identity;
-use super::limiter::Limiter;
-use super::slot::Outcome;
-use super::stages::background::RefreshSlots;
-use super::stages::gather::Gatherings;
+use super::limiter::Limit;
+use super::pool::Pool;
 use crate::base::clock::{AtomicTime, Time, scaled};
 use crate::base::digest::Digest;
+use crate::base::driver;
 use crate::base::sync::locked;
 use crate::encoding::key::KeyProblem;
 use crate::encoding::outline::Outliner;
@@ -26,6 +29,9 @@ use crate::stats::{Counters, FunctionStats};
 
 /// The longest name of a function, in bytes.
 pub(crate) const MAX_NAME: usize = 1024;
+
+/// The most refreshes that one function runs at once on one runtime.
+const MAX_REFRESHES: usize = 256;
 
 /// What the instances under one name have in common.
 pub(crate) struct FunctionState {
@@ -40,11 +46,13 @@ pub(crate) struct FunctionState {
     offline_ttl: AtomicTime,
     ttl_override: AtomicTime,
     paused: AtomicBool,
-    pub(super) limiter: OnceLock<Limiter>,
-    pub(super) refresh_slots: RefreshSlots,
+    /// Its `max_concurrency`.
+    pub(super) limit: OnceLock<Arc<Limit>>,
+    /// Its room for refreshes. Each runtime has its own, so one that stands still stops no other.
+    refreshes: Mutex<foldhash::HashMap<Id, Weak<Semaphore>>>,
     /// The place and variant of each instance. Changes to the three settings above hold this lock too.
     members: Mutex<Vec<(&'static str, Digest)>>,
-    /// Those of each instance.
+    /// The flights of all its instances.
     pub(super) flights: Arc<Flights<Outcome>>,
     /// Two instances have one variant, so Redis could not tell their values apart.
     contested: AtomicBool,
@@ -63,7 +71,7 @@ pub(crate) struct Instance {
     pub(super) outliner: Mutex<Outliner>,
     pub(super) codec: Option<Arc<dyn AnyCodec>>,
     pub(super) weigher: Option<Arc<dyn Weigher>>,
-    pub(super) gatherings: Gatherings,
+    pub(super) pool: Pool,
     /// Whether Redis had a value at the last look. It decides how the next look begins.
     pub(super) found_last: AtomicBool,
     pub(super) largest_value: AtomicUsize,
@@ -88,8 +96,8 @@ impl FunctionState {
             offline_ttl: AtomicTime::new(offset(offline_ttl)),
             ttl_override: AtomicTime::new(Time::MAX),
             paused: AtomicBool::new(false),
-            limiter: OnceLock::new(),
-            refresh_slots: RefreshSlots::default(),
+            limit: OnceLock::new(),
+            refreshes: Mutex::default(),
             members: Mutex::default(),
             flights: Flights::new(),
             contested: AtomicBool::new(false),
@@ -158,6 +166,30 @@ impl FunctionState {
         }
     }
 
+    pub(super) fn warn_of_other_items(&self) {
+        let message = "a run left some items out and returned others, so no absence is cached: \
+                       key the map by the items as they were given, not as the origin spells them";
+        self.warn_once(u32::BITS - 2, &message);
+    }
+
+    /// Room for one more refresh on the caller's runtime.
+    pub(super) fn try_refresh(&self) -> Option<OwnedSemaphorePermit> {
+        let (id, mut runtimes) = (
+            driver::callers_runtime().id(),
+            locked(self.refreshes.lock()),
+        );
+        let room = runtimes
+            .get(&id)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let room = Arc::new(Semaphore::new(MAX_REFRESHES));
+                runtimes.retain(|_, room| room.strong_count() > 0);
+                runtimes.insert(id, Arc::downgrade(&room));
+                room
+            });
+        room.try_acquire_owned().ok()
+    }
+
     pub(super) fn stats(&self) -> FunctionStats {
         self.counters.snapshot(&self.name, self.flights.len())
     }
@@ -218,7 +250,7 @@ impl Instance {
                 .map(|codec| codec as _)
                 .or(identity.weigher.clone()),
             codec,
-            gatherings: Gatherings::default(),
+            pool: Pool::default(),
             found_last: AtomicBool::new(false),
             largest_value: AtomicUsize::new(0),
         }

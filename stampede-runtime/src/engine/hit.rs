@@ -5,8 +5,9 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::call::{Call, Mode};
+use super::context;
 use super::function::{FunctionState, Instance};
-use super::{Engine, context};
+use super::parts::Engine;
 use crate::base::clock::Time;
 use crate::encoding::key::Key;
 use crate::local::{CachedItem, MapKey};
@@ -88,7 +89,7 @@ fn examine(
     let context = context::current();
     let collector = (context
         .as_ref()
-        .and_then(|context| context.collector(engine)))
+        .and_then(|context| context.collector(engine.id())))
     .filter(|_| policy.is_none_or(|it| it.propagates));
     if collector.is_some()
         && !function.suits_a_load(&expiry, trusted_until, now)

@@ -1,30 +1,74 @@
-//! The path of the keys that memory could not simply answer. A single call is a set of one.
+//! The path of the keys that memory could not simply answer. A single call is a list of one.
 //!
 //! ```text
 //! flight -> memory again -> Redis: a value, the lock, or wait -> permit -> body -> commit
 //! ```
 //!
 //! A caller first loads every key that it can, and only then waits for those that others are
-//! loading. It holds no lock while it waits, so sets that overlap cannot deadlock.
+//! loading. It holds no lock while it waits, so lists that overlap cannot deadlock.
 
 use std::sync::Arc;
 
-use super::body::{Body, Values};
+use futures_util::future::BoxFuture;
+
+use super::answer::CallFailure;
+use super::body::{Body, Failed, InCaller, OwnedBody, Turns, Values};
 use super::call::{Call, Mode};
-use super::slot::{Slot, SlotState};
-use super::stages::wait::Deadlines;
-use super::stages::{background, copies, gather, join, load, permit, remote, serve, wait};
+use super::caller::Caller;
+use super::machine::Need;
+use super::slot::Slot;
+use super::stages::{gather, give_up, join, load, permit, refresh, remote, serve, wait};
 
 /// A longer list is resolved in parts of this many keys, or of `batch_size` if that is larger.
-const WINDOW: usize = 1000;
+const PART: usize = 1000;
 
-/// One value for each call, or the first failure.
-pub(super) async fn answer(calls: Vec<Arc<Call>>, body: Body) -> Values {
-    let mut values = Vec::with_capacity(calls.len());
+/// Answers calls whose body runs in the caller's task.
+pub(crate) fn in_caller(calls: Vec<Arc<Call>>) -> Box<dyn InCaller> {
+    Box::new(Turns::new(|body| Box::pin(answer(calls, body))))
+}
+
+/// Answers calls whose body runs in tasks of its own, and outlives them.
+pub(crate) fn in_tasks(calls: Vec<Arc<Call>>, body: OwnedBody) -> BoxFuture<'static, Values> {
+    Box::pin(answer(calls, Body::Owned(Arc::new(body))))
+}
+
+/// Does what the keys need, the earliest step first, until all are answered or one has failed.
+async fn resolve(slots: &mut [Slot], caller: &mut Caller, body: &Body) {
+    let mut queued_for = None;
+    loop {
+        match slots.iter().map(Slot::need).min().unwrap_or(Need::Nothing) {
+            Need::Failure | Need::Nothing => return,
+            Need::Flight => {
+                refresh::detach(slots, body, resolve_refresh).await;
+                join::join(slots.iter_mut(), caller, queued_for.is_some());
+            }
+            Need::Copy => join::recall(slots.iter_mut()),
+            Need::Read => remote::read(slots).await,
+            Need::Lock => remote::lock(load::next_run(slots, Need::Lock), caller).await,
+            _ if caller.must_fall_back() => Box::pin(give_up::give_up(slots, caller, None)).await,
+            Need::Gathering => Box::pin(gather::gather(&mut slots[0], caller, body)).await,
+            Need::Load => load::load_own(slots, queued_for.take(), caller, body).await,
+            Need::Permit => queued_for = Box::pin(permit::queue(slots, caller)).await,
+            Need::Room => load::resume_postponed(slots),
+            Need::Others => Box::pin(wait::wait(slots, caller, &mut queued_for)).await,
+        }
+    }
+}
+
+fn resolve_refresh<'a>(
+    slots: &'a mut [Slot],
+    caller: &'a mut Caller,
+    body: &'a Body,
+) -> BoxFuture<'a, ()> {
+    Box::pin(resolve(slots, caller, body))
+}
+
+/// A value for each call, or the first failure.
+async fn answer(calls: Vec<Arc<Call>>, body: Body) -> Values {
     let Some(first) = calls.first() else {
-        return Ok(values);
+        return Ok(Vec::new());
     };
-    let (window, mut deadlines) = (first.policy.batch_size.max(WINDOW), Deadlines::new(first));
+    let (part, mut caller) = (first.policy.batch_size.max(PART), Caller::new(first));
     calls.iter().for_each(|call| serve::note_call(call));
     if let Some(redis) = first
         .engine
@@ -36,64 +80,23 @@ pub(super) async fn answer(calls: Vec<Arc<Call>>, body: Body) -> Values {
     }
 
     let mut calls = calls.into_iter();
-    while calls.len() > 0 {
-        let mut slots: Vec<_> = calls.by_ref().take(window).map(Slot::new).collect();
-        if !values.is_empty() {
-            tokio::task::yield_now().await;
-            deadlines.use_last_values(&mut slots).await;
+    let result = loop {
+        let mut slots: Vec<_> = calls.by_ref().take(part).map(Slot::new).collect();
+        resolve(&mut slots, &mut caller, &body).await;
+        let result = serve::serve(slots, &mut caller.values);
+        if result.is_err() || calls.len() == 0 {
+            break result;
         }
-        resolve(&mut slots, &body, &mut deadlines).await;
-        serve::serve(slots, &mut values)?;
-    }
-    Ok(values)
-}
-
-/// Returns once every slot is done, or one has failed.
-pub(super) async fn resolve(slots: &mut Vec<Slot>, body: &Body, deadlines: &mut Deadlines) {
-    let (own, mut queued_permit) = (slots.len(), None);
-    let is_finished = |slots: &[Slot]| {
-        let (own, guests) = slots.split_at(own);
-        own.iter().any(Slot::has_failed)
-            || own.iter().all(Slot::is_done)
-                && !guests.iter().any(|it| it.is_leading() || it.is_granted())
+        caller.has_fallen_back = false;
+        tokio::task::yield_now().await;
     };
-    while !is_finished(slots) {
-        join::resume_deferred(slots);
-        background::start_refreshes(slots, body).await;
-        join::join_flights(slots);
-        copies::look_again(slots);
-        remote::read(slots).await;
-        join::defer_surplus(slots, |slot| {
-            slot.is_leading() && slot.attempt.wait.is_none()
-        });
-        gather::gather(slots).await;
-        remote::get_or_lock(slots).await;
-
-        if is_finished(slots)
-            || slots
-                .iter()
-                .any(|slot| matches!(slot.state, SlotState::New))
-        {
-            continue;
-        }
-        if !slots.iter().any(Slot::is_granted) {
-            queued_permit = None;
-            slots.truncate(own);
-            if !slots.iter().any(Slot::is_deferred) {
-                Box::pin(wait::wait(slots, deadlines)).await;
-            }
-            continue;
-        }
-        join::defer_surplus(slots, Slot::is_granted);
-        join::stop_leading_blocked(slots);
-        let permit = match queued_permit.take() {
-            Some(permit) => Some(permit),
-            None => permit::try_acquire(slots).await,
-        };
-        match permit {
-            Some(permit) => load::load_granted(slots, permit, body, deadlines).await,
-            None => queued_permit = Box::pin(permit::queue(slots, deadlines)).await,
-        }
+    // The error of a body in the caller's task may not be `Send`, so it must be returned in this poll.
+    let must_return = matches!(result, Err(CallFailure::Own)) && caller.error.is_none();
+    if let Some(nested) = caller.nested.take().filter(|_| !must_return) {
+        nested.end(result.is_err()).await;
     }
-    slots.truncate(own);
+    match result {
+        Ok(()) => Ok(caller.values),
+        Err(failure) => Err(Failed(failure, caller.error)),
+    }
 }

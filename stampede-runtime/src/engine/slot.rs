@@ -1,207 +1,192 @@
-//! One key on its way through the stages.
+//! One key of a call: its state machine, and the flight and the lock that its state entitles it to.
 
-use std::any::Any;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::call::Call;
+use tokio::sync::oneshot;
+
+use super::answer::{Answer, Outcome};
+use super::call::{Call, Mode};
 use super::flight::{Flight, LoadGuard, Waiter};
-use super::nesting::RunningLoad;
-use super::stages::remote::LockAttempt;
-use crate::base::clock::{AtomicTime, Time};
-use crate::local::Rank;
-use crate::model::error::Error;
-use crate::model::invalidation::{Dependencies, Snapshot};
+use super::machine::{Action, Company, Event, Holds, Machine, Need};
+use super::{copies, outcome};
+use crate::base::clock::Time;
 use crate::model::observation::Source;
 use crate::model::value::CachedValue;
 use crate::redis::Lock;
 
 pub(super) struct Slot {
     pub call: Arc<Call>,
-    pub state: SlotState,
-    /// The last value: to fall back on, to offer as `previous`, or to serve during a refresh.
-    pub last: Option<CachedValue>,
-    /// `last` can be served, so the slot waits for nothing.
-    pub is_refresh: bool,
-    /// Its caller is someone else, or has its answer already.
-    pub is_guest: bool,
-    /// The key's leader is waiting for this call, so it joins no flight and waits for no lock.
-    pub loads_alone: bool,
-    /// A leader has found a value that is too old for this call's `ttl`.
-    pub needs_younger: bool,
-    /// How often it has waited for other calls to share a run of the body.
-    pub gathered: u8,
-    pub attempt: LockAttempt,
-    /// For a refresh in a task of its own: until when that task counts as running.
-    pub alive_until: Option<Arc<AtomicTime>>,
-}
-
-#[derive(Default)]
-pub(super) enum SlotState {
-    /// It is in no flight.
-    #[default]
-    New,
-    /// It is in no flight, and waits for a later run of the body. For a refresh, `failures` is its
-    /// copy's count when it was deferred.
-    Deferred {
-        failures: u32,
-    },
-    /// Another caller in this process leads its flight.
-    Waiting(Waiter<Outcome>),
-    /// It leads its flight, and is to look for a value.
-    Leading(LoadGuard<Outcome>),
-    /// It leads its flight, and another process holds the lock.
-    Blocked(LoadGuard<Outcome>),
-    /// It is to be loaded: with the lock, unless Redis is not used or is out of reach.
+    pub machine: Machine,
+    /// The statistics have counted its call, which they do as its own load begins.
+    pub is_counted: bool,
     // The lock comes first, so that it is released before the next leader asks for it.
-    Granted(Option<Lock>, LoadGuard<Outcome>),
-    Done(Answer),
-    /// It was a guest, and has been left to its own caller.
-    Left,
+    pub lock: Option<Lock>,
+    pub part: Part,
 }
 
-#[derive(Clone)]
-pub(super) struct Answer {
-    pub result: Result<CachedValue, (CallFailure, Dependencies)>,
-    pub source: Source,
+/// A slot's part in its flight.
+#[derive(Default)]
+pub(super) enum Part {
+    #[default]
+    None,
+    Waits(Waiter<Outcome>),
+    Leads(LoadGuard<Outcome>),
+    /// A [`Loan`] leads for it, and comes back here.
+    Lent(Arc<Flight<Outcome>>, oneshot::Receiver<Slot>),
 }
 
-/// Why a call has no value.
-#[derive(Clone)]
-pub(crate) enum CallFailure {
-    /// Its own body failed, and its caller has the error.
-    Own,
-    /// The load that it waited for failed with this.
-    Shared(Arc<dyn Any + Send + Sync>),
-    /// The cache timed out or refused it.
-    Cache(Error),
-}
+/// A slot in the hands of another caller or task. Dropping it gives the slot back, in whatever state it is.
+pub(super) struct Loan(Option<(Slot, oneshot::Sender<Slot>)>);
 
-/// What a flight's leader hands to its waiters.
-#[derive(Clone)]
-pub(super) struct Outcome {
-    pub answer: Answer,
-    /// It suits the callers that arrived up to this time.
-    pub good_until: Time,
-    /// A dependency was invalidated after this, so it suits only the callers that arrived before.
-    pub voided_after: Option<Snapshot>,
-    /// Its leader's.
-    pub rank: Rank,
-}
+/// A caller's own slot, or a loan.
+pub(super) trait AnySlot: DerefMut<Target = Slot> + Into<Loan> + Send + Sync {}
+
+impl<S: DerefMut<Target = Slot> + Into<Loan> + Send + Sync> AnySlot for S {}
 
 impl Slot {
-    pub fn new(mut call: Arc<Call>) -> Self {
-        let due = call.due.is_some().then(|| Call::edit(&mut call).due.take());
-        let due = due.flatten().map(|due| *due);
+    pub fn new(call: Arc<Call>) -> Self {
+        let due = call.due.as_deref().cloned();
+        let company = match call.gathering {
+            Some(_) if call.mode == Mode::Read => Company::Gathered,
+            _ => Company::OwnCall,
+        };
+        Self::with(call, Machine::new(due, company))
+    }
+
+    /// A slot that holds nothing.
+    pub fn with(call: Arc<Call>, machine: Machine) -> Self {
         Self {
             call,
-            state: SlotState::New,
-            is_refresh: due.is_some(),
-            last: due,
-            is_guest: false,
-            loads_alone: false,
-            needs_younger: false,
-            gathered: 0,
-            attempt: LockAttempt::default(),
-            alive_until: None,
+            machine,
+            is_counted: false,
+            lock: None,
+            part: Part::None,
         }
     }
 
-    /// Moves the work to a new slot, and leaves this one in `state`.
-    pub fn hand_over(&mut self, state: SlotState) -> Self {
-        Self {
-            call: self.call.clone(),
-            state: std::mem::replace(&mut self.state, state),
-            last: self.last.clone(),
-            is_guest: true,
-            attempt: self.attempt.clone(),
-            alive_until: self.alive_until.clone(),
-            ..*self
-        }
-    }
-
-    /// The load that waits for this slot. None does for a refresh in the background.
-    pub fn outer_load(&self) -> Option<&Arc<RunningLoad>> {
-        (self.call.outer_load()).filter(|_| !(self.is_refresh && self.is_guest))
-    }
-
-    pub fn guard(&self) -> Option<&LoadGuard<Outcome>> {
-        match &self.state {
-            SlotState::Leading(guard)
-            | SlotState::Blocked(guard)
-            | SlotState::Granted(_, guard) => Some(guard),
-            _ => None,
-        }
-    }
-
-    /// Its part in its flight, whether it leads or waits.
-    pub fn waiter(&self) -> Option<&Waiter<Outcome>> {
-        match &self.state {
-            SlotState::Waiting(waiter) => Some(waiter),
-            _ => self.guard().map(LoadGuard::waiter),
-        }
-    }
-
-    pub fn waits_in(&self) -> Option<&Arc<Flight<Outcome>>> {
-        match &self.state {
-            SlotState::Waiting(waiter) => Some(waiter.flight()),
-            _ => None,
-        }
-    }
-
-    /// Releases the lock, if it has one.
-    pub fn take_guard(&mut self) -> Option<LoadGuard<Outcome>> {
-        self.guard()?;
-        match std::mem::take(&mut self.state) {
-            SlotState::Leading(guard)
-            | SlotState::Blocked(guard)
-            | SlotState::Granted(_, guard) => Some(guard),
-            _ => None,
-        }
-    }
-
-    /// Moves a slot that leads its flight to another leading state.
-    pub fn advance(&mut self, next: impl FnOnce(LoadGuard<Outcome>) -> SlotState) {
-        if let Some(guard) = self.take_guard() {
-            self.state = next(guard);
-        }
-    }
-
-    /// The state of a refresh that is being done elsewhere, or not at all: `last` is its answer.
-    pub fn serving_last(&self) -> SlotState {
-        let answer = self.last.clone().map(|last| self.answer_with(last));
-        answer.map_or(SlotState::New, SlotState::Done)
-    }
-
-    /// An answer with a value that the call has found in one of the tiers.
-    pub fn answer_with(&self, last: CachedValue) -> Answer {
-        let was_there = self.call.keeps_copies() && last.confirmed <= self.call.arrived;
-        Answer {
-            result: Ok(last),
-            source: if was_there {
-                Source::Memory
-            } else {
-                Source::Redis
-            },
-        }
-    }
-
-    pub fn is_deferred(&self) -> bool {
-        matches!(self.state, SlotState::Deferred { .. })
-    }
-
-    pub fn is_leading(&self) -> bool {
-        matches!(self.state, SlotState::Leading(_))
-    }
-
-    pub fn is_granted(&self) -> bool {
-        matches!(self.state, SlotState::Granted(..))
+    pub fn need(&self) -> Need {
+        self.machine.need()
     }
 
     pub fn is_done(&self) -> bool {
-        matches!(self.state, SlotState::Done(_) | SlotState::Left)
+        matches!(self.need(), Need::Failure | Need::Nothing)
     }
 
-    pub fn has_failed(&self) -> bool {
-        matches!(self.state, SlotState::Done(Answer { result: Err(_), .. }))
+    /// Takes a step, does what it asks, and releases what the new state does not hold.
+    pub fn step(&mut self, event: Event) {
+        match self.machine.step(event) {
+            Action::None => {}
+            Action::HandOut(value, source, end) => self.hand_out(value, source, end),
+            // Without Redis, another try costs next to nothing.
+            Action::PostponeRefresh(_) if self.call.redis().is_none() => {}
+            Action::PostponeRefresh(pause) => {
+                copies::with_copy(&self.call, |copy| {
+                    copy.postpone_refresh(self.call.now() + pause)
+                });
+            }
+        }
+        let holds = self.machine.holds();
+        if holds < Holds::Lock {
+            self.lock = None;
+        }
+        if holds < Holds::Flight {
+            self.part = Part::None;
+        }
+    }
+
+    pub fn flight(&self) -> Option<&Arc<Flight<Outcome>>> {
+        match &self.part {
+            Part::None => None,
+            Part::Waits(waiter) => Some(waiter.flight()),
+            Part::Leads(guard) => Some(guard.flight()),
+            Part::Lent(flight, _) => Some(flight),
+        }
+    }
+
+    /// Only a slot that leads its flight has one.
+    pub fn take_guard(&mut self) -> LoadGuard<Outcome> {
+        match std::mem::take(&mut self.part) {
+            Part::Leads(guard) => guard,
+            _ => unreachable!("its state leads a flight"),
+        }
+    }
+
+    /// Takes the answer of its flight, which has ended, or starts again.
+    pub fn take_outcome(&mut self) {
+        let outcome = self.flight().and_then(|flight| flight.outcome());
+        let event = outcome::accept(&self.call, outcome.expect("its flight has ended"));
+        if matches!(event, Event::Answered(_)) {
+            self.call.note_wait();
+        }
+        self.step(event);
+    }
+
+    /// Its last value, if that may be served because no new one can be had.
+    pub fn fallback(&self) -> Option<CachedValue> {
+        let (call, last) = (&*self.call, self.machine.last().cloned());
+        let last = last
+            .and_then(|last| copies::still_valid(call, last))
+            .or_else(|| copies::recall(call));
+        last.filter(|last| call.mode == Mode::Read && call.now() < last.expiry.fallback)
+    }
+
+    /// Takes its loan back, if that has ended.
+    pub fn take_back(&mut self) {
+        if let Part::Lent(_, back) = &mut self.part
+            && let Ok(slot) = back.try_recv()
+        {
+            *self = slot;
+        }
+    }
+
+    fn hand_out(&mut self, value: CachedValue, source: Source, end: Time) {
+        let (guard, call) = (self.take_guard(), &*self.call);
+        if source != Source::Memory
+            && call.keeps_copies()
+            && let Ok(weight) = copies::weigh(call, &value.value)
+        {
+            copies::keep(call, &value, weight, guard.rank());
+        }
+        let good_until = call.good_until(value.confirmed).min(end);
+        outcome::publish(call, guard, &Answer::value(value, source), good_until);
+    }
+}
+
+impl From<&mut Slot> for Loan {
+    /// The slot must lead its flight.
+    fn from(slot: &mut Slot) -> Self {
+        let (sender, back) = oneshot::channel();
+        let mut stand_in = Slot::with(slot.call.clone(), slot.machine.clone());
+        stand_in.part = Part::Lent(slot.flight().expect("it leads one").clone(), back);
+        stand_in.is_counted = slot.is_counted;
+        stand_in.step(Event::Lent);
+        Self(Some((std::mem::replace(slot, stand_in), sender)))
+    }
+}
+
+impl Deref for Loan {
+    type Target = Slot;
+
+    fn deref(&self) -> &Slot {
+        &self.0.as_ref().expect("it is not dropped").0
+    }
+}
+
+impl DerefMut for Loan {
+    fn deref_mut(&mut self) -> &mut Slot {
+        &mut self.0.as_mut().expect("it is not dropped").0
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Some((mut slot, back)) = self.0.take() else {
+            return;
+        };
+        if matches!(slot.need(), Need::Lock | Need::Load) {
+            slot.step(Event::Woken);
+        }
+        drop(back.send(slot));
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
+use super::parts::Engine;
 use crate::base::clock::Time;
 use crate::base::driver;
 use crate::local::{CachedItem, MapKey};
@@ -31,8 +31,8 @@ pub(super) fn start(engine: &Arc<Engine>) {
                 invalidations.rotate();
                 rotated = now;
             }
-            engine.origins.share_pauses(&engine);
-            engine.end_lapsed_overrides();
+            engine.origins.share_pauses();
+            (engine.overrides).end_lapsed(now, &engine.registry, &engine.settings.namespace);
             engine.publish_metrics();
         }
     });

@@ -96,6 +96,7 @@ impl CachedItem {
     pub(super) fn new(new: &NewItem<'_>, overhead: usize) -> Self {
         let (cached, expiry) = (new.cached, new.cached.expiry);
         let needs_extra = expiry.earliest_refresh() < expiry.kept
+            || expiry.cap < Time::MAX
             || new.label.is_some()
             || !(new.scopes.tags.is_empty() && cached.dependencies.is_empty());
         let extra = needs_extra.then(|| {
@@ -269,6 +270,13 @@ impl CachedItem {
             let next = extra.next_attempt.get();
             next <= now && extra.next_attempt.compare_and_set(next, now + ATTEMPT_GAP)
         })
+    }
+
+    /// Whether a refresh has been put off, by more than the gap between attempts.
+    pub fn backs_off(&self, now: Time) -> bool {
+        self.extra
+            .as_ref()
+            .is_some_and(|it| now + ATTEMPT_GAP < it.next_attempt.get())
     }
 
     pub fn postpone_refresh(&self, until: Time) {

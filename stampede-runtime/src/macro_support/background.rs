@@ -1,17 +1,14 @@
 //! What a load needs to run in a task of its own.
 
 use std::borrow::Borrow;
-use std::pin::Pin;
 use std::sync::Arc;
 
 use super::returns::ReturnValue;
 use super::types::Types;
+pub use crate::api::body::SendFuture;
 use crate::api::call::PendingCall;
 use crate::api::errors::Errors;
 use crate::encoding::key::Key;
-
-/// A future that is `Send` by declaration, not by inference.
-pub type SendFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// A copy of what an argument borrowed.
 pub struct Owned<T: ?Sized>(Arc<dyn Borrow<T> + Send + Sync>);

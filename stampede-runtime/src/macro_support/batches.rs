@@ -163,14 +163,14 @@ impl<R, V: Value, E> Types<R, Option<V>, E> {
         self,
         batch: Batch<I, V, M>,
         errors: Errors<E>,
-        mut body: impl FnMut(Vec<I>) -> F,
+        body: impl FnMut(Vec<I>) -> F,
     ) -> Pin<Box<impl Future<Output = Result<M, E>>>>
     where
         I: Item,
         M: Extend<(I, V)>,
         F: Future<Output: BatchReturn<Map: IntoIterator<Item = (I, V)>, Error = E>>,
     {
-        Box::pin(batch.run(errors, move |items| split(body(items))))
+        Box::pin(batch.run(errors, body, BatchReturn::split))
     }
 
     pub fn batch_in_background<I, M, B, F>(
@@ -189,10 +189,6 @@ impl<R, V: Value, E> Types<R, Option<V>, E> {
         F: Send + 'static, // or set `background = false`
         E: Send + 'static, // or set `background = false`
     {
-        batch.run_in_background(errors, move |items| split(body(items)), key)
+        batch.run_in_background(errors, body, BatchReturn::split, key)
     }
-}
-
-async fn split<R: BatchReturn>(body: impl Future<Output = R>) -> Result<R::Map, R::Error> {
-    body.await.split()
 }

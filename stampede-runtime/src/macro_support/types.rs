@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::returns::ReturnValue;
 use crate::api::cache::Cache;
-use crate::api::call::{self, Miss, PendingCall, Run};
+use crate::api::call::{self, Miss, PendingCall, PlainRun};
 use crate::api::entry::Entry;
 use crate::api::errors::Errors;
 use crate::api::rules::Rules;
@@ -105,7 +105,7 @@ impl<R: ReturnValue<V, E>, V: Clone + Send + Sync + 'static, E> Types<R, V, E> {
         call: PendingCall<V>,
         errors: Errors<E>,
         body: F,
-    ) -> Run<F, V, E> {
+    ) -> PlainRun<F, V, E> {
         call.run(errors, body, R::split)
     }
 }

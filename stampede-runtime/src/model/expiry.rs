@@ -20,6 +20,8 @@ pub(crate) struct Expiry {
     pub fallback: Time,
     /// Until then it is stored, if only for `previous`.
     pub kept: Time,
+    /// What `ttl_from` allows, its own or an input's, or `Time::MAX`. No value that is made from it outlives this.
+    pub cap: Time,
     pub load_time: Duration,
     /// XFetch's `beta`; zero under the other strategies.
     pub beta: f32,
@@ -50,6 +52,7 @@ impl Expiry {
             stale: end,
             fallback: end,
             kept: end,
+            cap: Time::MAX,
             load_time,
             beta: 0.0,
             negative: false,

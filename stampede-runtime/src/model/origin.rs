@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::base::clock::FOREVER;
 
+/// The most that `retry_after` pauses an origin for. `lua/permits.lua` has the same limit.
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+
 /// A database or an API behind cached functions, with limits that hold for all functions that name
 /// it, in all processes of the namespace together.
 ///
@@ -61,7 +64,7 @@ impl Origin {
         self
     }
 
-    /// At most `loads` bodies start in each `period`. They are spaced evenly, except that a
+    /// At most `loads` bodies start in any span of `period`. They are spaced evenly, except that a
     /// fortieth of them may start together.
     ///
     /// # Panics
@@ -88,8 +91,11 @@ impl Limits {
     /// The time between two starts, and how many may start together. Zero if there is no rate.
     pub fn spacing(&self) -> (Duration, u32) {
         self.rate.map_or((Duration::ZERO, 1), |(loads, period)| {
-            let interval = (period / loads).clamp(Duration::from_micros(1), FOREVER);
-            (interval, (loads / 40).max(1))
+            // A period that begins with a burst must not have more. A hundredth is left for the time
+            // between a permit and its body's start.
+            let (burst, period) = ((loads / 40).max(1), period.min(FOREVER));
+            let interval = (period + period / 100) / (loads - burst + 1);
+            (interval.clamp(Duration::from_micros(1), FOREVER), burst)
         })
     }
 }

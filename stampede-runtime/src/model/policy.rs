@@ -125,23 +125,27 @@ impl Policy {
     /// The expiry of a value just loaded. `draw`, from 0 to 1, picks its jitter.
     pub fn expiry(&self, value: &AnyValue, loaded: Time, load_time: Duration, draw: f64) -> Expiry {
         let expiry = self.stages(self.is_negative(value), loaded, load_time, draw);
-        let cap = run_hook(&self.ttl_from, value);
+        let cap = self.cap(value, loaded);
+        // A value past its cap is never served, but it can still be the `previous` one.
+        let further = if self.keeps_previous {
+            self.ttl
+        } else {
+            Duration::ZERO
+        };
         Expiry {
-            // A value past its cap is never served, but it can still be the `previous` one.
-            kept: cap.map_or(expiry.kept, |cap| {
-                let further = if self.keeps_previous {
-                    self.ttl
-                } else {
-                    Duration::ZERO
-                };
-                expiry.kept.min(loaded + cap + further)
-            }),
-            ..expiry.capped_at(cap.map_or(Time::MAX, |cap| loaded + cap))
+            kept: expiry.kept.min(cap + further),
+            cap,
+            ..expiry.capped_at(cap)
         }
     }
 
-    /// The expiry here of a value from Redis, of which only `loaded`, `fresh`, `stale` and `kept`
-    /// are known.
+    /// When `ttl_from` ends the value, or `Time::MAX`.
+    pub fn cap(&self, value: &AnyValue, loaded: Time) -> Time {
+        run_hook(&self.ttl_from, value).map_or(Time::MAX, |cap| loaded + cap)
+    }
+
+    /// The expiry here of a value from Redis, of which only `loaded`, `fresh`, `stale`, `kept`
+    /// and `cap` are known.
     pub fn adopt(&self, value: &AnyValue, stored: Expiry) -> Expiry {
         let expiry = |draw| self.expiry(value, stored.loaded, stored.load_time, draw);
         let longest = expiry(1.0);
@@ -154,6 +158,7 @@ impl Policy {
         let expired = stored.expired || stored.fresh + ROUNDING < shortest.fresh;
         let ours = self.limit(Expiry {
             negative: longest.negative,
+            cap: stored.cap.min(longest.cap),
             expired,
             ..stored
         });
@@ -177,9 +182,14 @@ impl Policy {
         }
     }
 
+    /// Whether it is a `None`, as for an item that a batch has left out.
+    pub fn is_absent(&self, value: &AnyValue) -> bool {
+        self.absent_if.is_some_and(|test| test(value))
+    }
+
     fn is_negative(&self, value: &AnyValue) -> bool {
         value.as_negative_error().is_some()
-            || self.absent_if.is_some_and(|test| test(value))
+            || self.is_absent(value)
             || run_hook(&self.negative_if, value) == Some(true)
     }
 

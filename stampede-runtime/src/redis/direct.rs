@@ -86,7 +86,7 @@ impl DirectConnection {
         let requests = commands.into_iter().map(|command| command.0).collect();
         let replies = self.client().await?.send(Class::Call, requests).await;
         let replies: Result<_, _> = replies.into_iter().collect();
-        if let Err(Failure::Timeout(_) | Failure::Disconnected(_)) = replies {
+        if replies.as_ref().is_err_and(Failure::is_unanswered) {
             self.client.lock().await.take();
         }
         replies.map_err(|failure| failure.to_string())

@@ -151,12 +151,17 @@ pub(crate) enum Committed {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct PermitRequest {
     pub limits: Limits,
-    pub running: u32,
+    /// Bodies that have been admitted, and bodies that are at work, on their own permits or on borrowed ones.
+    pub admitted: u32,
+    pub working: u32,
+    /// Loads that want to start.
     pub wanted: u32,
     /// How many of the `wanted` will wait for their turn.
     pub waiting: u32,
-    /// Bodies that run on their caller's permit, and need only the rate's consent.
+    /// How many of the `wanted` may borrow a lent permit.
     pub borrowers: u32,
+    /// Bodies that want their lent permits back.
+    pub resuming: u32,
     pub pause: Duration,
 }
 
@@ -164,6 +169,7 @@ pub(crate) struct PermitRequest {
 pub(crate) struct PermitGrant {
     pub permits: u32,
     pub borrowers: u32,
+    pub resumed: u32,
     /// When to ask again, if that is known.
     pub retry_in: Option<Duration>,
     pub paused_for: Duration,

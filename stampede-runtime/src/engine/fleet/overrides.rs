@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use crate::base::clock::{FOREVER, Time};
 use crate::base::sync::locked;
-use crate::engine::Engine;
 use crate::engine::function::FunctionState;
+use crate::engine::registry::Registry;
 use crate::model::control::Override;
 
-/// Held while functions are changed, so that one which is new meanwhile is not missed.
 #[derive(Default)]
-pub(crate) struct Overrides(Mutex<Vec<Active>>);
+pub(crate) struct Overrides {
+    /// Locked while functions are changed, so that one which is new meanwhile is not missed.
+    active: Mutex<Vec<Active>>,
+    /// The `control` text that they were read from.
+    text: Mutex<Vec<u8>>,
+}
 
 #[derive(Clone)]
 struct Active {
@@ -23,7 +27,7 @@ struct Active {
 
 impl Overrides {
     pub fn apply_to(&self, function: &FunctionState) {
-        apply(&locked(self.0.lock()), function);
+        apply(&locked(self.active.lock()), function);
     }
 
     pub fn stats(&self, now: Time) -> Vec<Override> {
@@ -31,39 +35,40 @@ impl Overrides {
             remaining: it.ends.since(now),
             ..it.rule.clone()
         };
-        locked(self.0.lock()).iter().map(current).collect()
+        locked(self.active.lock()).iter().map(current).collect()
     }
-}
 
-fn apply(overrides: &[Active], function: &FunctionState) {
-    let its = overrides
-        .iter()
-        .filter(|it| *it.rule.function == *function.name);
-    let ttls: Vec<Option<Duration>> = its.map(|it| it.rule.ttl).collect();
-    function.set_override(
-        ttls.contains(&None),
-        ttls.into_iter().flatten().min().map(|ttl| ttl.min(FOREVER)),
-    );
-}
+    /// Notes the text, and returns whether it has changed.
+    pub fn is_news(&self, text: &[u8]) -> bool {
+        std::mem::replace(&mut *locked(self.text.lock()), text.to_vec()) != text
+    }
 
-impl Engine {
-    pub(super) fn set_overrides(&self, rules: Vec<Override>, redis_now: u64) {
-        let now = self.now();
+    pub fn set(
+        &self,
+        rules: Vec<Override>,
+        redis_now: u64,
+        now: Time,
+        registry: &Registry,
+        namespace: &str,
+    ) {
         let active = |rule: Override| Active {
             ends: now + rule.remaining.min(FOREVER),
             redis_ends: redis_now + rule.remaining.as_millis() as u64,
             rule,
         };
-        self.change_overrides(|overrides| *overrides = rules.into_iter().map(active).collect());
+        self.change(registry, namespace, |overrides| {
+            *overrides = rules.into_iter().map(active).collect()
+        });
     }
 
-    pub(in crate::engine) fn end_lapsed_overrides(&self) {
-        let now = self.now();
-        self.change_overrides(|overrides| overrides.retain(|it| it.ends > now));
+    pub fn end_lapsed(&self, now: Time, registry: &Registry, namespace: &str) {
+        self.change(registry, namespace, |overrides| {
+            overrides.retain(|it| it.ends > now)
+        });
     }
 
-    fn change_overrides(&self, change: impl FnOnce(&mut Vec<Active>)) {
-        let mut overrides = locked(self.fleet.overrides.0.lock());
+    fn change(&self, registry: &Registry, namespace: &str, change: impl FnOnce(&mut Vec<Active>)) {
+        let mut overrides = locked(self.active.lock());
         let before = overrides.clone();
         change(&mut overrides);
         let same_kind = |a: &Active, b: &Active| {
@@ -78,11 +83,10 @@ impl Engine {
         let mut ended = before;
         ended.retain(|old| !overrides.iter().any(|new| same_kind(old, new)));
         if !(begun.is_empty() && ended.is_empty()) {
-            (self.registry.functions().iter()).for_each(|function| apply(&overrides, function));
+            (registry.functions().iter()).for_each(|function| apply(&overrides, function));
         }
         drop(overrides);
 
-        let namespace = &*self.settings.namespace;
         for Active { rule, .. } in begun {
             tracing::warn!(target: "stampede", namespace, function = rule.function, "{rule}, by an operator");
         }
@@ -91,4 +95,15 @@ impl Engine {
             tracing::info!(target: "stampede", namespace, function = rule.function, "an operator's {kind} has ended");
         }
     }
+}
+
+fn apply(overrides: &[Active], function: &FunctionState) {
+    let its = overrides
+        .iter()
+        .filter(|it| *it.rule.function == *function.name);
+    let ttls: Vec<Option<Duration>> = its.map(|it| it.rule.ttl).collect();
+    function.set_override(
+        ttls.contains(&None),
+        ttls.into_iter().flatten().min().map(|ttl| ttl.min(FOREVER)),
+    );
 }

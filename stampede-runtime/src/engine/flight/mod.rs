@@ -20,7 +20,7 @@ use tokio::sync::{Notify, Semaphore};
 
 #[cfg(test)]
 use self::tests::{Mutex, Notify, Semaphore};
-use super::nesting::{NestedWait, NestedWaits, RunningLoad};
+use super::nesting::{NestedWait, NestedWaits, RunningLoad, WaitingLoads};
 use crate::base::clock::{AtomicTime, Clock, Time};
 use crate::base::sync::locked;
 use crate::local::{MapKey, Rank};
@@ -37,6 +37,8 @@ pub(crate) enum FlightKind {
     Younger,
     /// A refresh that readers need not wait for.
     Refresh,
+    /// The second load of a key whose first is waiting for these callers.
+    Second,
     /// A load under `refresh_if`.
     Forced,
     /// A call that nobody can join.
@@ -70,13 +72,15 @@ struct FlightState {
     /// The latest to begin.
     load: Weak<RunningLoad>,
     nested_waits: NestedWaits,
+    /// It is alive while the leader is queued for a permit.
+    queued: Weak<RunningLoad>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct FlightProgress {
     /// When a leader last showed that it is at work.
     at: Time,
-    /// How many turns were added because a leader was overdue.
+    /// How many times a leader has been replaced.
     pub takeovers: u32,
     /// How many turns failures have added.
     pub failures: u32,
@@ -177,8 +181,23 @@ impl<T> Flight<T> {
         }
     }
 
-    pub(super) fn load(&self) -> Option<Arc<RunningLoad>> {
-        locked(self.state.lock()).load.upgrade()
+    pub fn snapshot(&self) -> Snapshot {
+        self.snapshot
+    }
+
+    pub fn outcome(&self) -> Option<&T> {
+        self.outcome.get()
+    }
+
+    /// Starts the waiters' patience afresh.
+    pub fn note_progress(&self, now: Time) {
+        locked(self.state.lock()).progress.at = now;
+    }
+
+    /// Whether its load is one of these.
+    pub(super) fn is_among(&self, loads: &WaitingLoads) -> bool {
+        let load = locked(self.state.lock()).load.upgrade();
+        load.is_some_and(|load| loads.contains(&load))
     }
 
     /// The load learns of every nested call that waits here, now or later.
@@ -186,6 +205,11 @@ impl<T> Flight<T> {
         let mut state = locked(self.state.lock());
         state.load = Arc::downgrade(load);
         (state.nested_waits.live()).for_each(|wait| load.add_wait(&wait));
+    }
+
+    /// Until `leader` is dropped, a caller that has a permit may take the lead from it.
+    pub(super) fn set_queued(&self, leader: &Arc<RunningLoad>) {
+        locked(self.state.lock()).queued = Arc::downgrade(leader);
     }
 
     pub(super) fn add_nested_wait(&self, wait: &Arc<NestedWait>) {
@@ -196,16 +220,8 @@ impl<T> Flight<T> {
 }
 
 impl<T> Waiter<T> {
-    pub fn snapshot(&self) -> Snapshot {
-        self.flight.snapshot
-    }
-
     pub fn flight(&self) -> &Arc<Flight<T>> {
         &self.flight
-    }
-
-    pub fn outcome(&self) -> Option<&T> {
-        self.flight.outcome.get()
     }
 
     /// A turn, if one is free or the leader is overdue.
@@ -221,6 +237,19 @@ impl<T> Waiter<T> {
         {
             Ok(()) => Ok(self.into_guard(now)),
             Err(TryAcquireError::Closed | TryAcquireError::NoPermits) => Err(self),
+        }
+    }
+
+    /// The turn of a leader that is queued for a permit.
+    pub fn replace_queued_leader(self, now: Time) -> Result<LoadGuard<T>, Self> {
+        let mut state = locked(self.flight.state.lock());
+        let is_queued = std::mem::take(&mut state.queued).strong_count() > 0;
+        state.progress.takeovers += u32::from(is_queued);
+        drop(state);
+        if is_queued {
+            Ok(self.into_guard(now))
+        } else {
+            Err(self)
         }
     }
 
@@ -295,15 +324,25 @@ impl<T> Clone for Waiter<T> {
 
 impl<T> Drop for Waiter<T> {
     fn drop(&mut self) {
-        if !self.has_finished && self.outcome().is_none() {
+        if !self.has_finished && self.flight.outcome().is_none() {
             self.recount(|members| members - 1);
         }
     }
 }
 
 impl<T> LoadGuard<T> {
-    pub fn waiter(&self) -> &Waiter<T> {
-        &self.waiter
+    pub fn flight(&self) -> &Arc<Flight<T>> {
+        &self.waiter.flight
+    }
+
+    /// A flight that an invalidation has replaced may have.
+    pub fn has_waiters(&self) -> bool {
+        self.flight().key.1 != FlightKind::Private
+            && self.waiter.recount(|members| members) != Some(1)
+    }
+
+    pub fn is_replaced(&self) -> bool {
+        self.flight().progress().takeovers != self.takeovers
     }
 
     pub fn rank(&self) -> Rank {
@@ -315,11 +354,6 @@ impl<T> LoadGuard<T> {
         if alive_until.is_some() {
             locked(self.waiter.flight.state.lock()).alive_until = alive_until;
         }
-    }
-
-    /// Starts the waiters' patience afresh.
-    pub fn note_progress(&self, now: Time) {
-        locked(self.waiter.flight.state.lock()).progress.at = now;
     }
 
     /// Ends the flight. `outcome` is called only if someone may be waiting for it.

@@ -136,7 +136,10 @@ impl Key {
             || Snapshot(self.invalidations.load(SeqCst)),
             is_current,
         );
-        assert!(waiter.snapshot() >= snapshot, "joined an older flight");
+        assert!(
+            waiter.flight().snapshot() >= snapshot,
+            "joined an older flight"
+        );
         waiter
     }
 
@@ -169,8 +172,8 @@ impl Key {
         match guard {
             Some(guard) => self.lead(guard, ending),
             None => assert_eq!(
-                waiter.outcome(),
-                Some(&waiter.snapshot().0),
+                waiter.flight().outcome(),
+                Some(&waiter.flight().snapshot().0),
                 "another flight's outcome"
             ),
         }
@@ -185,14 +188,14 @@ impl Key {
         switch();
         self.leaders.fetch_sub(1, SeqCst);
 
-        let began = turn.waiter().snapshot().0;
+        let began = turn.flight().snapshot().0;
         match ending {
             Ending::Finishes => turn.finish(|| began),
             Ending::Delegates => {
-                let (waiter, key) = (turn.waiter().clone(), self.clone());
+                let (waiter, key) = (turn.waiter.clone(), self.clone());
                 let task = thread::spawn(move || key.lead(turn, Ending::Finishes));
                 block_on(waiter.flight().until(|progress| progress.finished));
-                assert_eq!(waiter.outcome(), Some(&began));
+                assert_eq!(waiter.flight().outcome(), Some(&began));
                 task.join().unwrap();
             }
             Ending::Fails => {
@@ -337,8 +340,7 @@ fn a_load_learns_of_a_nested_wait_whichever_begins_first() {
     explore(|| {
         let key = Key::new();
         let (leader, waiter) = (key.join(), key.join());
-        let [load, outer] = [(); 2]
-            .map(|()| RunningLoad::new(crate::base::digest::Digest([0; 16]), Vec::new(), None));
+        let [load, outer] = [(); 2].map(|()| RunningLoad::new(None, None, None));
         let wait = Arc::new(NestedWait(outer.clone()));
         let waiting = thread::spawn(move || {
             waiter.flight().add_nested_wait(&wait);

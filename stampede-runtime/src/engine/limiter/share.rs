@@ -47,7 +47,10 @@ impl Share {
     pub fn note_answer(&mut self, request: PermitRequest, answer: PermitGrant, lease_end: Time) {
         (self.held_until, self.held_limit) =
             if answer.most_elsewhere > self.concurrency(request.limits) {
-                (lease_end, request.running + answer.permits)
+                (
+                    lease_end,
+                    request.admitted.max(request.working) + answer.permits,
+                )
             } else {
                 (Time::MIN, 0)
             };
@@ -70,15 +73,20 @@ impl Share {
             0 => u32::MAX,
             interval => (now.since(earliest).as_nanos() / interval + 1) as u32,
         };
-        let borrowers = request.borrowers.min(starts);
-        let permits = request
-            .wanted
+        // As in `permits.lua`, with no other process.
+        let resumed = request.resuming.min(limit.saturating_sub(request.working));
+        let reserved = request.working + request.resuming;
+        let lent = request.admitted.min(limit).saturating_sub(reserved);
+        let borrowers = request.borrowers.min(starts).min(lent);
+        let free = limit.saturating_sub(request.admitted.max(reserved + borrowers));
+        let permits = (request.wanted - borrowers)
             .min(starts - borrowers)
-            .min(limit.saturating_sub(request.running));
+            .min(free);
         let next = earliest + interval.saturating_mul(permits + borrowers);
         PermitGrant {
             permits,
             borrowers,
+            resumed,
             retry_in: (next > now).then(|| next.since(now)),
             ..PermitGrant::default()
         }

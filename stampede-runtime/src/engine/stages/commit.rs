@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use super::{copies, join, serve};
+use super::serve;
 use crate::base::clock::Time;
-use crate::engine::Engine;
+use crate::engine::answer::Answer;
 use crate::engine::call::{Call, Mode, tag_scopes};
 use crate::engine::context::Inputs;
-use crate::engine::slot::{Answer, Slot, SlotState};
+use crate::engine::machine::Event;
+use crate::engine::parts::Engine;
+use crate::engine::slot::AnySlot;
+use crate::engine::{copies, outcome};
 use crate::model::expiry::Expiry;
 use crate::model::invalidation::{ANY_SCOPE, Change, Dependencies, Invalidation, Snapshot};
 use crate::model::observation::Source;
@@ -37,18 +40,32 @@ pub enum Admission {
     Discard,
 }
 
-/// Leaves each slot done.
-pub async fn commit(mut slots: Vec<&mut Slot>, values: Vec<AnyValue>, load: &Load) {
+/// Leaves each slot done. `has_other_items` says that the body also returned items that it was not asked for.
+pub async fn commit<S: AnySlot>(
+    mut slots: Vec<S>,
+    values: Vec<AnyValue>,
+    load: &Load,
+    has_other_items: bool,
+) {
     let engine = slots[0].call.engine.clone();
-    let admit = |(slot, value): (&&mut Slot, _)| {
-        serve::sample(&slot.call, 0, 0, Some(load.ended.since(load.began)));
-        let (mut cached, admission) = admit(&slot.call, value, load);
+    // One of the others may be this item in another spelling, so its absence is not believed.
+    let is_doubtful =
+        |call: &Call, value: &AnyValue| has_other_items && call.policy.is_absent(value);
+    let admit = |(slot, value): (&S, _)| {
+        let call = &*slot.call;
+        serve::sample(call, 0, 0, Some(load.ended.since(load.began)));
+        let (mut cached, mut admission) = admit(call, value, load);
         // Its own scopes count from when its flight began, which may be long before the body did.
-        if let Some(guard) = slot
-            .guard()
-            .filter(|guard| !join::is_current(&slot.call, guard.waiter()))
+        if let Some(began) = slot
+            .flight()
+            .map(|it| it.snapshot())
+            .filter(|&it| !call.is_current(it))
         {
-            cached.checked = guard.waiter().snapshot();
+            cached.checked = began;
+        }
+        if is_doubtful(call, &cached.value) {
+            call.function().warn_of_other_items();
+            admission = Admission::Discard;
         }
         (cached, admission)
     };
@@ -64,18 +81,20 @@ pub async fn commit(mut slots: Vec<&mut Slot>, values: Vec<AnyValue>, load: &Loa
         .await;
     }
 
-    for ((slot, (mut cached, admission)), committed) in
+    for ((mut slot, (mut cached, admission)), committed) in
         slots.into_iter().zip(admitted).zip(committed)
     {
-        let (Some(guard), call) = (slot.take_guard(), &slot.call) else {
-            continue;
-        };
+        let (guard, call) = (slot.take_guard(), &*slot.call);
         let good_until = match committed {
+            // Redis has checked the dependencies only of a value that it has stored.
+            Committed::Accepted { id: None, .. } if !cached.dependencies.is_empty() => {
+                call.good_until(cached.confirmed)
+            }
             Committed::Accepted { at, id } => {
                 cached.id = id;
-                join::good_until(call, at)
+                call.good_until(at)
             }
-            Committed::Fenced { locked_at } => join::good_until(call, locked_at),
+            Committed::Fenced { locked_at } => call.good_until(locked_at),
             Committed::Unavailable => call.trusted_until(cached.confirmed),
         };
         match admission {
@@ -86,18 +105,19 @@ pub async fn commit(mut slots: Vec<&mut Slot>, values: Vec<AnyValue>, load: &Loa
         }
         // Callers went on joining while Redis was told, and the value may not have lasted until then.
         let good_until = good_until.min(cached.expiry.stale.max(load.ended));
-        let answer = Answer {
-            result: Ok(cached),
-            source: Source::Load,
-        };
-        join::finish(call, guard, &answer, good_until);
-        slot.state = SlotState::Done(answer);
+        let is_shared = !is_doubtful(call, &cached.value);
+        let answer = Answer::value(cached, Source::Load);
+        match is_shared {
+            true => outcome::publish(call, guard, &answer, good_until),
+            false => guard.fail(),
+        }
+        slot.step(Event::Answered(answer));
     }
 }
 
 async fn commit_in_redis(
     engine: &Engine,
-    slots: &mut [&mut Slot],
+    slots: &mut [impl AnySlot],
     admitted: &[(CachedValue, Admission)],
     results: &mut [Committed],
 ) {
@@ -110,9 +130,7 @@ async fn commit_in_redis(
         {
             replaced.push(slot.call.invalidation(Change::Replace));
         }
-        if let SlotState::Granted(lock, _) = &mut slot.state
-            && let Some(lock) = lock.take()
-        {
+        if let Some(lock) = slot.lock.take() {
             indices.push(index);
             commits.push(Commit {
                 lock,
@@ -198,7 +216,8 @@ pub fn admit(call: &Call, value: AnyValue, load: &Load) -> (CachedValue, Admissi
             }
         };
     if !matches!(admission, Admission::Keep(_)) {
-        // A caller that is itself a load must learn what this one was made from.
+        // A caller that is itself a load must learn what this one was made from, and its cap.
+        cached.expiry.cap = policy.cap(&cached.value, load.ended);
         cached.expiry = inputs.limit(cached.expiry);
     }
     (cached, admission)

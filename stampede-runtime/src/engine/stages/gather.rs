@@ -1,131 +1,136 @@
 //! Lets calls for single items that miss together share one run of a batch's body.
 //!
-//! The first waits a moment. Those that come meanwhile hand it their slots and wait in their own
-//! flights, so if it is cancelled or leaves a key alone, that key's caller leads again. A call that
-//! fills a run takes the waiting slots and goes on at once.
+//! Each call lends its key to a pool, and waits a moment. The first to wake takes all the keys, locks them
+//! and runs the body. However that ends, even if it is cancelled, each key goes back to its own caller: with
+//! an answer, or in the state to go on from. `run.rs` says what the keys of a run that fails are given.
+//!
+//! Nobody waits for anything while holding another caller's key. If no permit is free, the keys go back,
+//! and each call queues for itself, with its own deadlines. The first to get a permit takes all that are queued.
 
-use std::collections::hash_map::Entry;
-use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::future::pending;
+use std::ops::DerefMut;
 use std::time::Duration;
 
-use futures_util::future::select;
-use tokio::sync::oneshot;
-
+use super::{join, load, permit, remote};
 use crate::base::clock::Time;
-use crate::base::driver;
-use crate::base::sync::locked;
-use crate::engine::call::{Call, Mode};
-use crate::engine::slot::{Slot, SlotState};
-use crate::local::MapKey;
+use crate::engine::body::Body;
+use crate::engine::caller::Caller;
+use crate::engine::machine::{Event, Need};
+use crate::engine::pool::Offer;
+use crate::engine::slot::{Loan, Slot};
 
 /// Timers round this up to their next millisecond.
 const WAIT: Duration = Duration::from_micros(300);
 
-/// If the first call is not polled again within this time, the others get their slots back. It doubles
-/// with each round, since the runtime may only be busy.
-const LONGEST_WAIT: Duration = Duration::from_millis(50);
+/// Leaves the slot lent if another caller has taken it.
+pub async fn gather(slot: &mut Slot, caller: &mut Caller, body: &Body) {
+    let (call, is_queued) = (slot.call.clone(), slot.machine.is_queued());
+    // Its key has failed a run, and would fail the others' next one.
+    if slot
+        .flight()
+        .is_some_and(|flight| flight.progress().failures > 0)
+    {
+        return slot.step(Event::Ungathered);
+    }
+    let (group, item_hash) = call.gathering.clone().expect("only such a call gathers");
+    slot.step(Event::Woken);
+    let (offer, taken) =
+        (call.instance.pool).offer((group, is_queued), item_hash, Loan::from(&mut *slot));
+    let own_turn = async {
+        match is_queued {
+            true => permit::queue(std::slice::from_mut(slot), caller)
+                .await
+                .map(Some),
+            false => {
+                wait_for_company(&offer, caller).await;
+                Some(None)
+            }
+        }
+    };
+    let admitted = tokio::select! {
+        biased;
+        _ = taken => None,
+        admitted = own_turn => admitted,
+    };
+    let loans = admitted
+        .as_ref()
+        .map(|_| offer.take(call.policy.batch_size.max(1)));
+    drop(offer);
 
-/// A key that is handed back this often goes on alone.
-const MAX_ROUNDS: u8 = 8;
-
-/// So does one that has been in this many runs whose errors could not be shared.
-const MAX_FAILED_RUNS: u32 = 2;
-
-/// The slots that have been handed to one call.
-type Guests = Arc<Mutex<Vec<Slot>>>;
-
-/// For each group, the guests of the call that new ones join.
-#[derive(Default)]
-pub struct Gatherings(Mutex<foldhash::HashMap<MapKey, Guests>>);
-
-/// Closes a gathering when it is dropped.
-#[derive(Clone)]
-struct Gathering {
-    call: Arc<Call>,
-    guests: Guests,
+    let mut next = None;
+    if let Some((loans, admitted)) = loans.zip(admitted) {
+        next = run(loans, admitted, caller, body).await;
+    }
+    slot.take_back();
+    next.into_iter().for_each(|event| slot.step(event));
 }
 
-pub async fn gather(slots: &mut Vec<Slot>) {
-    while let [slot] = &mut slots[..]
-        && may_wait(slot)
-        && let Some(group) = slot.call.group.clone()
-    {
-        // A call that runs the body for others never hands itself over.
-        let (call, round) = (
-            slot.call.clone(),
-            std::mem::replace(&mut slot.gathered, MAX_ROUNDS),
-        );
-        let guests = match locked(call.instance.gatherings.0.lock()).entry(group) {
-            Entry::Vacant(place) => place.insert(Guests::default()).clone(),
-            Entry::Occupied(open) => {
-                let mut guests = locked(open.get().lock());
-                if guests.len() + 1 >= call.policy.batch_size {
-                    return slots.append(&mut guests);
-                }
-                slot.gathered = round + 1;
-                return guests.push(into_guest(slot));
+async fn wait_for_company(offer: &Offer<'_>, caller: &Caller) {
+    caller.call.engine.settings.clock.sleep(WAIT).await;
+    // Tasks that were ready at the same time may not have run yet.
+    let mut seen = 1;
+    while offer.company() > std::mem::replace(&mut seen, offer.company()) {
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Loads the keys, of which the caller's own comes first. Returns anything that its own is to be told.
+async fn run(
+    mut loans: Vec<Loan>,
+    admitted: Option<permit::Admitted>,
+    caller: &mut Caller,
+    body: &Body,
+) -> Option<Event> {
+    // If its own key has been invalidated in the pool, it joins its new flight. Other such keys go back.
+    join::recall(loans.iter_mut().map(DerefMut::deref_mut));
+    let own = &mut **loans.first_mut()?;
+    join::join([&mut *own].into_iter(), caller, admitted.is_some());
+    join::recall([own].into_iter());
+    loans.iter_mut().for_each(|loan| loan.step(Event::Gathered));
+    while loans.iter().any(|loan| loan.need() == Need::Lock) {
+        let unlocked = loans
+            .iter_mut()
+            .map(DerefMut::deref_mut)
+            .filter(|slot| slot.need() == Need::Lock);
+        remote::lock(unlocked.collect(), caller).await;
+    }
+    // A caller that needs no load runs none for the others.
+    let own = loans
+        .first()
+        .filter(|own| own.need() == Need::Load)?
+        .flight()?
+        .clone();
+    loans.retain(|loan| loan.need() == Need::Load);
+    let admitted = match admitted {
+        None => permit::try_admit(caller).await,
+        admitted => admitted,
+    };
+    let Some(admitted) = admitted else {
+        loans.iter_mut().for_each(|loan| loan.step(Event::NotNow));
+        return None;
+    };
+
+    // Another caller's key may need the very value that this call is being made for.
+    let (outer, clock) = (
+        caller.outer().filter(|_| loans.len() > 1).cloned(),
+        caller.call.engine.settings.clock.clone(),
+    );
+    let cycle = async {
+        let Some(outer) = outer else {
+            return pending().await;
+        };
+        let due = |held_up: &_| {
+            if own.is_among(held_up) {
+                Time::MIN
+            } else {
+                Time::MAX
             }
         };
-        match Box::pin(Gathering { call, guests }.wait(LONGEST_WAIT * (1 << round))).await {
-            Some(guests) => return slots.extend(guests),
-            None => slot.gathered = round + 1,
-        }
-    }
-}
-
-fn may_wait(slot: &Slot) -> bool {
-    slot.call.group.is_some()
-        && slot.is_leading()
-        && (slot.waiter()).is_some_and(|it| it.flight().progress().failures < MAX_FAILED_RUNS)
-        && slot.gathered < MAX_ROUNDS
-        && slot.attempt.wait.is_none()
-        && slot.call.mode == Mode::Read
-        && !slot.loads_alone
-}
-
-fn into_guest(slot: &mut Slot) -> Slot {
-    // A refresh's own task ends here, which must not make the key's leader overdue.
-    (slot.alive_until.iter()).for_each(|alive_until| alive_until.set(Time::MAX));
-    let state = match slot.guard() {
-        Some(guard) if !slot.is_refresh => SlotState::Waiting(guard.waiter().clone()),
-        _ => slot.serving_last(),
+        outer.until(&clock, due).await;
     };
-    slot.hand_over(state)
-}
-
-impl Gathering {
-    /// `None` if this call came back too late.
-    async fn wait(self, longest: Duration) -> Option<Vec<Slot>> {
-        let (clock, overdue) = (&self.call.engine.settings.clock, self.clone());
-        let limit = clock.sleep(longest);
-        let (_waiting, returned) = oneshot::channel::<()>();
-        driver::spawn_on(&clock.runtime(), async move {
-            select(pin!(limit), returned).await;
-            drop(overdue);
-        });
-        clock.sleep(WAIT).await;
-        // Tasks that were ready at the same time may not have run yet.
-        let (count, mut seen) = (|| locked(self.guests.lock()).len(), 0);
-        while count() > std::mem::replace(&mut seen, count()) {
-            tokio::task::yield_now().await;
-        }
-        self.close()
-    }
-
-    /// `None` if it was closed already.
-    fn close(&self) -> Option<Vec<Slot>> {
-        let mut gatherings = locked(self.call.instance.gatherings.0.lock());
-        let group = self.call.group.as_ref()?;
-        Arc::ptr_eq(gatherings.get(group)?, &self.guests).then(|| {
-            gatherings.remove(group);
-            std::mem::take(&mut *locked(self.guests.lock()))
-        })
-    }
-}
-
-impl Drop for Gathering {
-    fn drop(&mut self) {
-        self.close();
+    tokio::select! {
+        biased;
+        is_wanted = load::load(loans, admitted, caller, body) => (!is_wanted).then_some(Event::NotNow),
+        () = cycle => Some(Event::Ungathered),
     }
 }

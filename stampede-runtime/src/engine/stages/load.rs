@@ -1,257 +1,120 @@
-//! Running the body for the granted keys, and what becomes of a failure.
+//! Which keys the next run of the body has, and where it runs.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tracing::Span;
+use super::permit::{self, Admitted};
+use super::run::Run;
+use super::{background, serve};
+use crate::engine::body::Body;
+use crate::engine::call::Mode;
+use crate::engine::caller::Caller;
+use crate::engine::machine::{Company, Event, Need};
+use crate::engine::slot::{AnySlot, Slot};
 
-use super::wait::Deadlines;
-use super::{background, commit, copies, join, serve};
-use crate::base::clock::Time;
-use crate::engine::body::{Body, BodyRun};
-use crate::engine::call::{Call, Mode};
-use crate::engine::context::{Collector, Context};
-use crate::engine::limiter::{self, Permit};
-use crate::engine::nesting::RunningLoad;
-use crate::engine::slot::{Answer, CallFailure, Slot, SlotState};
-use crate::model::error::{Error, ErrorKind};
-use crate::model::invalidation::Dependencies;
-use crate::model::observation::Source;
-use crate::stats::Count;
+/// The keys with this need that one run has room for. The others leave their flights and locks, so
+/// whoever else wants them meanwhile loads them, and need not wait for this caller's earlier runs.
+pub fn next_run(slots: &mut [Slot], need: Need) -> Vec<&mut Slot> {
+    let mut room = slots[0].call.policy.batch_size.max(1);
+    let mut is_empty = true;
+    let fits = |slot: &mut &mut Slot| {
+        // One that has waited for a lock will most likely get a value.
+        if need == Need::Lock && slot.machine.attempt.wait.is_some() {
+            return true;
+        }
+        let is_alone = slot.machine.company() == Company::Alone;
+        if room == 0 || is_alone && !is_empty {
+            slot.step(Event::NoRoom);
+            return false;
+        }
+        (room, is_empty) = (if is_alone { 0 } else { room - 1 }, false);
+        true
+    };
+    let mut run: Vec<_> = slots
+        .iter_mut()
+        .filter(|slot| slot.need() == need)
+        .collect();
+    run.retain_mut(fits);
+    run
+}
 
-/// Loads the granted slots in one run of the body.
-pub async fn load_granted(
+/// Brings back enough postponed keys to fill one run.
+pub fn resume_postponed(slots: &mut [Slot]) {
+    let room = slots[0].call.policy.batch_size.max(1);
+    let postponed = slots.iter_mut().filter(|slot| slot.need() == Need::Room);
+    postponed.take(room).for_each(|slot| slot.step(Event::Room));
+}
+
+/// Loads a run of the caller's own keys, if it has a permit or one is free.
+pub async fn load_own(
     slots: &mut [Slot],
-    permit: Permit,
+    admitted: Option<Admitted>,
+    caller: &mut Caller,
     body: &Body,
-    deadlines: &mut Deadlines,
 ) {
-    let call = slots[0].call.clone();
-    call.engine.send_catalogue();
-    let granted: Vec<_> = slots.iter_mut().filter(|slot| slot.is_granted()).collect();
-    granted
-        .iter()
-        .filter(|slot| !slot.is_guest)
-        .for_each(|slot| serve::count_load(&slot.call));
-
-    let has_limits = call.errors.timeout.is_some() || deadlines.next() < Time::MAX;
-    let began = if has_limits { call.now() } else { call.arrived };
-    // A caller with a last value waits for one `timeout` in all, in queues and in its own body.
-    let has_last_values = || granted.iter().all(|slot| copies::fallback(slot).is_some());
-    let timeout = call.errors.timeout.map(|timeout| match deadlines.fallback {
-        deadline if deadline < began + timeout && has_last_values() => deadline.since(began),
-        _ => timeout,
-    });
-    match (body, body.for_task().await) {
-        // An uncached call keeps nothing, so its body has no reason to outlive it.
-        (_, Some(owned)) if call.mode != Mode::Bypass => {
-            Box::pin(background::load_in_task(
-                granted,
-                permit,
-                owned.clone(),
-                timeout,
-            ))
-            .await;
+    // A caller in its body or in a queue cannot watch the locks of its other keys.
+    let blocked = slots.iter_mut().filter(|slot| slot.machine.is_blocked());
+    blocked.for_each(|slot| slot.step(Event::NoRoom));
+    let granted = next_run(slots, Need::Load);
+    let admitted = match admitted {
+        None => permit::try_admit(caller).await,
+        admitted => admitted,
+    };
+    let has_run = match admitted {
+        Some(admitted) => load(granted, admitted, caller, body).await,
+        None => false,
+    };
+    for slot in slots {
+        slot.take_back();
+        if !has_run {
+            slot.step(Event::NotNow);
         }
-        (Body::InRefresh(_, span), _) => {
-            Box::pin(background::load_while_wanted(
-                granted,
-                permit,
-                body,
-                span.clone(),
-                timeout,
-                async {},
-            ))
-            .await;
-        }
-        _ => {
-            let span = span(
-                &granted[0].call,
-                granted.iter().all(|slot| slot.is_refresh),
-                false,
-            );
-            load(granted, permit, body, span, timeout).await;
-        }
-    }
-    if deadlines.next() < Time::MAX {
-        let took = call.now().since(began);
-        let timed_out = timeout.is_some_and(|timeout| took >= timeout);
-        Box::pin(deadlines.after_run(slots, took, timed_out)).await;
     }
 }
 
-/// Runs the body once, and leaves each slot done.
-pub async fn load(
-    mut slots: Vec<&mut Slot>,
-    permit: Permit,
+/// Runs the body for these keys, which are all the caller's own or else begin with its own.
+///
+/// `false` if it was a refresh, and was dropped because it had taken too long to be of use.
+pub async fn load<S: AnySlot>(
+    mut slots: Vec<S>,
+    admitted: Admitted,
+    caller: &mut Caller,
     body: &Body,
-    span: Span,
-    timeout: Option<Duration>,
-) {
-    let call = slots[0].call.clone();
-    let (engine, counters, began) = (&call.engine, &call.function().counters, call.now());
-    counters.add(Count::Load);
-    if slots.iter().all(|slot| slot.is_refresh) {
-        counters.add(Count::Refresh);
+) -> bool {
+    let timeout = caller.time_for_run(|| slots.iter().all(|slot| slot.fallback().is_some()));
+    if timeout == Some(Duration::ZERO) && caller.call.errors.timeout != timeout {
+        // The body would have no time at all, which says nothing of the origin.
+        caller.has_fallen_back = false;
+        return true;
     }
-
-    let (collector, snapshot) = (
-        Arc::new(Collector::new(engine)),
-        engine.invalidations.snapshot(),
+    let (call, began) = (
+        caller.call.clone(),
+        caller.has_deadlines().then(|| caller.call.now()),
     );
-    let keeps_previous = call.policy.keeps_previous && call.item.is_none();
-    let previous = slots[0].last.as_ref().filter(|_| keeps_previous).cloned();
-    let previous = previous.and_then(|last| copies::still_valid(&call, last));
-    // The body may return it without making the calls that it was made from.
-    (previous.iter()).for_each(|last| collector.add_dependencies(&last.dependencies));
-    let running = RunningLoad::new(
-        call.function().scope,
-        permit.to_lend(),
-        slots[0].outer_load(),
-    );
-    for guard in slots.iter().filter_map(|slot| slot.guard()) {
-        guard.note_progress(began);
-        guard.waiter().flight().set_load(&running);
-    }
-    let context = Arc::new(Context {
-        collector: Some(collector.clone()),
-        load: Some(running),
-        previous: previous.map(|last| last.value),
-        ..Context::default()
-    });
-    let items = slots
+    call.engine
+        .redis
         .iter()
-        .filter_map(|slot| slot.call.item.clone())
-        .collect();
-    let run = body.run(Box::new(BodyRun {
-        items,
-        context,
-        span,
-        _permit: permit.clone(),
-    }));
-
-    let watch = PanicWatch(&slots);
-    let result = engine
-        .settings
-        .clock
-        .until(timeout.map_or(Time::MAX, |limit| began + limit), run)
-        .await;
-    drop(watch);
-    // The pause comes first, or the next body would start on this permit.
-    if let Some(Err(error)) = &result {
-        (error.retry_after.iter()).for_each(|pause| limiter::pause(&call, *pause));
-    }
-    drop(permit);
-    let (ended, (dependencies, inputs)) = (call.now(), collector.finish());
-    counters.note_load(ended.since(began));
-
-    let (own, shared) = match result {
-        Some(Ok(values)) => {
-            let load = commit::Load {
-                began,
-                ended,
-                snapshot,
-                dependencies,
-                inputs,
-            };
-            return commit::commit(slots, values, &load).await;
-        }
-        Some(Err(error)) => (CallFailure::Own, error.shared.map(CallFailure::Shared)),
-        None => {
-            let (name, limit) = (
-                &call.function().name,
-                call.errors.timeout.unwrap_or_default(),
-            );
-            let failure = CallFailure::Cache(Error::new(
-                ErrorKind::Timeout,
-                format_args!("`{name}` timed out after {limit:?}"),
-            ));
-            (failure.clone(), Some(failure))
-        }
-    };
-    note_failure(&slots);
+        .for_each(|redis| call.engine.catalogue.send(redis));
+    let in_task = body.for_task().await.is_some() && call.mode != Mode::Bypass;
+    let run = Run::new(&slots, caller, body, timeout, in_task);
     slots
         .iter_mut()
-        .for_each(|slot| fail(slot, began, &own, shared.as_ref(), &dependencies));
-}
+        .filter(|slot| run.is_own(slot))
+        .for_each(|slot| serve::count_load(slot));
 
-/// Answers a slot and its waiters with the last value, or else with the failure. It does not wait.
-fn fail(
-    slot: &mut Slot,
-    began: Time,
-    own: &CallFailure,
-    shared: Option<&CallFailure>,
-    dependencies: &Dependencies,
-) {
-    let SlotState::Granted(lock, guard) = std::mem::take(&mut slot.state) else {
-        return;
+    let ended = match body {
+        _ if in_task => Box::pin(background::in_task(run, slots, admitted)).await,
+        Body::InRefresh(..) => {
+            match Box::pin(background::while_wanted(run, slots, admitted, async {})).await {
+                Some(ended) => ended,
+                None => return false,
+            }
+        }
+        _ => run.load(slots, admitted).await,
     };
-    let locked_at = lock.map_or(began, |lock| {
-        lock.fail();
-        lock.locked_at()
-    });
-    let failed = |failure: &CallFailure| Answer {
-        result: Err((failure.clone(), dependencies.clone())),
-        source: Source::Load,
-    };
-    let call = &slot.call;
-    slot.state = SlotState::Done(match (copies::fallback(slot), shared) {
-        (Some(last), _) => {
-            let good_until = join::good_until(call, locked_at).min(last.expiry.fallback);
-            let answer = Answer {
-                result: Ok(last),
-                source: Source::Load,
-            };
-            join::finish(call, guard, &answer, good_until);
-            answer
-        }
-        (None, Some(shared)) => {
-            join::finish(call, guard, &failed(shared), Time::MAX);
-            failed(own)
-        }
-        (None, None) => {
-            guard.fail();
-            failed(own)
-        }
-    });
-}
-
-fn note_failure(slots: &[&mut Slot]) {
-    slots[0].call.function().counters.add(Count::Error);
-    for Slot { call, .. } in slots.iter().map(|slot| &**slot) {
-        copies::with_copy(call, |copy| copy.note_failure(call.now()));
+    caller.error = ended.error;
+    caller.values.extend(ended.for_caller);
+    if let Some(took) = began.map(|began| call.now().since(began)) {
+        caller.note_run(took, timeout.is_some_and(|timeout| took >= timeout));
     }
-}
-
-/// The span of a load. One in a task of its own is linked to the caller's, not nested in it.
-pub fn span(call: &Call, refresh: bool, own_task: bool) -> Span {
-    let (function, key) = (
-        &*call.function().name,
-        tracing::field::display(call.address),
-    );
-    let span = match (refresh, own_task) {
-        (false, false) => tracing::info_span!(target: "stampede", "load", function, key),
-        (true, false) => tracing::info_span!(target: "stampede", "refresh", function, key),
-        (false, true) => {
-            tracing::info_span!(target: "stampede", parent: None, "load", function, key)
-        }
-        (true, true) => {
-            tracing::info_span!(target: "stampede", parent: None, "refresh", function, key)
-        }
-    };
-    if own_task {
-        span.follows_from(Span::current());
-    }
-    span
-}
-
-/// Makes a body that panics count as a failure, so that its refreshes back off too.
-struct PanicWatch<'a, 'b>(&'a [&'b mut Slot]);
-
-impl Drop for PanicWatch<'_, '_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            note_failure(self.0);
-        }
-    }
+    true
 }

@@ -1,13 +1,15 @@
-//! The stages of a call that `resolve.rs` runs. Each works on the slots that
-//! are in a state that concerns it, and passes over the rest.
+//! The steps that `resolve.rs` takes. Each does the work for one need of the state machine, for the keys
+//! that have it, and tells them what came of it.
 
-pub mod background;
+mod background;
 pub mod commit;
-pub mod copies;
 pub mod gather;
+pub mod give_up;
 pub mod join;
 pub mod load;
 pub mod permit;
+pub mod refresh;
 pub mod remote;
+mod run;
 pub mod serve;
 pub mod wait;

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use crate::engine::answer::{Answer, CallFailure};
+use crate::engine::body::ItemValue;
 use crate::engine::call::Call;
-use crate::engine::context::{Collector, Context};
-use crate::engine::slot::{Answer, CallFailure, Slot, SlotState};
+use crate::engine::context::Context;
+use crate::engine::slot::Slot;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::invalidation::Dependencies;
 use crate::model::observation::Source;
-use crate::model::value::{AnyValue, CachedValue};
+use crate::model::value::CachedValue;
 use crate::stats::{Count, Sample};
 
 /// Makes the running load depend on this key, even if the call fails or is cancelled.
@@ -18,7 +20,7 @@ pub fn note_call(call: &Call) {
 
 /// Makes the context's load depend on this key, and on what its value was made from.
 pub fn note_input(context: &Context, call: &Call, cached: Option<&CachedValue>) {
-    let Some(collector) = collector(context, call) else {
+    let Some(collector) = call.collector_in(context) else {
         return;
     };
     let Some(cached) = cached else {
@@ -30,15 +32,25 @@ pub fn note_input(context: &Context, call: &Call, cached: Option<&CachedValue>) 
 }
 
 /// Adds the slots' values to `values`, or returns the first failure.
-pub fn serve(slots: Vec<Slot>, values: &mut Vec<AnyValue>) -> Result<(), CallFailure> {
+pub fn serve(slots: Vec<Slot>, values: &mut Vec<ItemValue>) -> Result<(), CallFailure> {
     let (now, mut failed) = (slots[0].call.now(), None);
-    for Slot { call, state, .. } in slots {
-        let SlotState::Done(Answer { result, source }) = state else {
+    for Slot {
+        call,
+        machine,
+        is_counted,
+        ..
+    } in slots
+    {
+        let Some(Answer { result, mut source }) = machine.into_answer() else {
             continue;
         };
+        if source == Source::Load && !is_counted {
+            // Another caller's run has loaded it.
+            source = Source::Shared;
+        }
         let function = call.function();
         let expiry = result.as_ref().ok().map(|cached| &cached.expiry);
-        if source != Source::Load {
+        if !is_counted {
             let is_hit = source != Source::Shared;
             let is_refusal = |error: &Error| error.kind() == ErrorKind::Overloaded;
             function.counters.add(match &result {
@@ -55,13 +67,13 @@ pub fn serve(slots: Vec<Slot>, values: &mut Vec<AnyValue>) -> Result<(), CallFai
         }
         if let Some(context) = &call.context {
             context.observe(&function.name, source, expiry, now);
-            match (&result, collector(context, &call)) {
+            match (&result, call.collector()) {
                 (Err((_, inputs)), Some(collector)) => collector.add_scopes(call.scopes(inputs)),
                 _ => note_input(context, &call, result.as_ref().ok()),
             }
         }
         match result {
-            Ok(cached) => values.push(cached.value),
+            Ok(cached) => values.push((call.item.clone(), cached.value)),
             Err((failure, _)) => failed = failed.or(Some(failure)),
         }
     }
@@ -69,9 +81,11 @@ pub fn serve(slots: Vec<Slot>, values: &mut Vec<AnyValue>) -> Result<(), CallFai
 }
 
 /// Counts a call when its load begins, since it may be cancelled before the end.
-pub fn count_load(call: &Call) {
-    call.function().counters.add(Source::Load.into());
-    sample(call, 1, 0, None);
+pub fn count_load(slot: &mut Slot) {
+    if !std::mem::replace(&mut slot.is_counted, true) {
+        slot.call.function().counters.add(Source::Load.into());
+        sample(&slot.call, 1, 0, None);
+    }
 }
 
 pub fn sample(call: &Call, calls: u32, hits: u32, load_time: Option<Duration>) {
@@ -86,10 +100,4 @@ pub fn sample(call: &Call, calls: u32, hits: u32, load_time: Option<Duration>) {
             load_time,
         });
     }
-}
-
-pub fn collector<'a>(context: &'a Context, call: &Call) -> Option<&'a Collector> {
-    context
-        .collector(&call.engine)
-        .filter(|_| call.policy.propagates)
 }

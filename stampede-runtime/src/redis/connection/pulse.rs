@@ -20,7 +20,7 @@ const FLUSH_WINDOW: Duration = Duration::from_secs(10);
 /// Losses of both that are this close to each other are taken for evictions.
 const EVICTION_WINDOW: Duration = Duration::from_secs(60);
 
-/// The longest expiry that `lua/pulse.lua` sets. Only release 0.1 sets a longer one.
+/// The longest expiry that the pulse is given. Only release 0.1 sets a longer one, of a day.
 const HALF_A_DAY_MS: i64 = 12 * 3600 * 1000;
 
 pub(super) fn expiry_request(keys: &Keys) -> Request {
@@ -55,8 +55,8 @@ impl Pulse {
         connection: &Connection,
         client: &Client,
     ) -> Result<PulseReading, String> {
-        let request =
-            Request::script(&PULSE, &[&connection.keys.pulse]).arg(Token::random().to_string());
+        let request = Request::script(&PULSE, &[&connection.keys.pulse])
+            .arg((Token::random().to_string(), HALF_A_DAY_MS));
         let (token, idle): (String, i64) = parse(
             client
                 .send(Class::Background, vec![request])

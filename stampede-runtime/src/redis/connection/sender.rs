@@ -48,7 +48,7 @@ async fn send_part(
     // The entries go first, or a process could drop its copy and read the old value again.
     // A pipeline keeps no order between nodes, nor for a script that the server has to be sent again.
     let has_script = (part.iter()).any(|item| item.invalidation.change == Change::Expire);
-    if session.sharded || has_script {
+    if (session.sharded || has_script) && !requests.is_empty() {
         send(connection, session, std::mem::take(&mut requests)).await?;
     }
 

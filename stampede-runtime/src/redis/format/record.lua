@@ -20,7 +20,9 @@ local function parse(text)
   return {
     -- The value: the token of its load, the versions that it saw, its expiry and its load's length.
     id = id, stamp = stamp, loaded = loaded + 0, fresh = fresh + 0, stale = stale + 0,
-    kept = kept + 0, load_time = load_time + 0, expired = rest == ' expired',
+    kept = kept + 0, load_time = load_time + 0, expired = string.sub(rest, -8) == ' expired',
+    -- When values that are made from it must end, with the space and the word before it; or ''.
+    cap = string.match(rest, '^ cap %d+') or '',
     -- The fence, the numbers of the last loads to begin and to store, and until when one may store.
     fence = fence, begun = begun + 0, stored = stored + 0, hold = hold + 0,
     -- The lock: its token, its expiry, the versions that its holder saw, and whether anyone waits.
@@ -31,10 +33,10 @@ local function parse(text)
 end
 
 local function format(r)
-  return string.format('1 %s %s %d %d %d %d %d %s %d %d %d %s %d %s %d %d %d %d %d%s',
+  return string.format('1 %s %s %d %d %d %d %d %s %d %d %d %s %d %s %d %d %d %d %d%s%s',
     r.id, r.stamp, r.loaded, r.fresh, r.stale, r.kept, r.load_time, r.fence, r.begun, r.stored,
     r.hold, r.holder, r.leased, r.holder_stamp, r.waiting, r.ended, r.failures, r.retry, r.solo,
-    r.expired and ' expired' or '')
+    r.cap, r.expired and ' expired' or '')
 end
 
 -- The variant's record, or nil, and its text. A key of another type is deleted.

@@ -46,11 +46,20 @@ impl<'a> Record<'a> {
         let mut time = || number().map(|time| clock.local(time));
         // No value was loaded in the future, whatever happened to Redis's clock.
         let (loaded, fresh, stale, kept) = (time()?.min(now), time()?, time()?, time()?);
+        let load_time = Duration::from_micros(number()?);
+        let marks = text.strip_suffix(b" expired");
+        let mut last_words = marks.unwrap_or(text).rsplit(|&byte| byte == b' ');
+        let cap = last_words
+            .next()
+            .filter(|_| last_words.next() == Some(b"cap"));
         let expiry = Expiry {
             fresh,
             stale,
-            expired: text.ends_with(b" expired"),
-            ..Expiry::simple(loaded, kept, Duration::from_micros(number()?))
+            expired: marks.is_some(),
+            cap: cap
+                .and_then(|mut it| take_decimal(&mut it))
+                .map_or(Time::MAX, |it| clock.local(it)),
+            ..Expiry::simple(loaded, kept, load_time)
         };
         Some(Self { id, stamp, expiry })
     }

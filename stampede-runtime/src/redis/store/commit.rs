@@ -92,6 +92,8 @@ impl Redis {
                         &stages[..],
                         expiry.load_time.as_micros() as u64,
                         &value[..],
+                        (expiry.cap < Time::MAX)
+                            .then(|| expiry.cap.since(expiry.loaded).as_millis() as u64),
                     ))
                 }
             });
@@ -112,7 +114,7 @@ impl Redis {
         versions.receive(&mut replies);
 
         for ((index, lock, stores), reply) in sent.into_iter().zip(replies) {
-            if !matches!(reply, Err(Failure::Timeout(_) | Failure::Disconnected(_))) {
+            if !reply.as_ref().is_err_and(Failure::is_unanswered) {
                 lock.mark_released();
             }
             let (Some((current, unpublished)), Some(grant)) =

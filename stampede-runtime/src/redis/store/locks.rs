@@ -18,7 +18,7 @@ use crate::base::sync::locked;
 use crate::redis::LockRequest;
 use crate::redis::connection::{Connection, Session};
 use crate::redis::format::{ClockReading, Message, millis, script};
-use crate::redis::transport::{Class, Failure, Request, Script};
+use crate::redis::transport::{Class, Request, Script};
 
 static RENEW: Script = script!(record, "renew.lua");
 static RELEASE: Script = script!(record, "release.lua");
@@ -138,7 +138,7 @@ impl Locks {
         let (reply, locks) = (session.client.send_raw(class, vec![request]), self.clone());
         driver::spawn(async move {
             match reply.await.remove(0) {
-                Err(Failure::Timeout(_) | Failure::Disconnected(_)) => locks.orphan(name),
+                Err(failure) if failure.is_unanswered() => locks.orphan(name),
                 reply => {
                     if let Some((_, true)) = parse::<(bool, bool)>(reply) {
                         locks.publish_wake(&session, name.address);

@@ -24,13 +24,15 @@ impl Redis {
             .request(&session, Class::Call, vec![script])
             .await
             .pop()?;
-        let (permits, borrowers, retry_in, paused_for, most_elsewhere, unpublished) = parse(reply)?;
+        let (permits, borrowers, resumed, retry_in, paused_for, most_elsewhere, unpublished) =
+            parse(reply)?;
         if unpublished {
             self.locks.publish_wake(&session, origin);
         }
         Some(PermitGrant {
             permits,
             borrowers,
+            resumed,
             retry_in: (retry_in > 0).then(|| Duration::from_micros(retry_in)),
             paused_for: Duration::from_micros(paused_for),
             most_elsewhere,
@@ -62,10 +64,12 @@ impl Redis {
                 micros(self.connection.settings.lease),
             ))
             .arg((
-                request.running,
+                request.admitted,
+                request.working,
                 request.wanted,
                 request.waiting,
                 request.borrowers,
+                request.resuming,
             ))
             .arg((
                 request.limits.concurrency.unwrap_or(0),

@@ -11,7 +11,7 @@ use super::{LARGE, parse, size_limit, take_bulk};
 use crate::base::digest::Token;
 use crate::base::sync::locked;
 use crate::redis::format::{ClockReading, Record, script};
-use crate::redis::transport::{Class, Failure, RawReply, Request, Script, decode, take_item};
+use crate::redis::transport::{Class, Failure, Request, Script, decode, take_item};
 use crate::redis::{EntryKey, Redis, Stored};
 
 static READ: Script = script!("read.lua");
@@ -63,24 +63,24 @@ impl Redis {
         versions.request(&mut requests, entries.iter().any(|entry| entry.strict));
 
         let mut replies = connection.request(&session, class, requests).await;
-        let is_lost =
-            |reply: &RawReply| matches!(reply, Err(Failure::Timeout(_) | Failure::Disconnected(_)));
-        if replies.iter().any(is_lost) {
+        if replies
+            .iter()
+            .any(|it| it.as_ref().is_err_and(Failure::is_unanswered))
+        {
             return None;
         }
         versions.receive(&mut replies);
-        // A key of another type is a miss. Any other refusal says nothing of the entry.
-        if (replies.iter()).any(|reply| reply.as_ref().is_err_and(|it| !it.is_wrong_type())) {
-            return None;
-        }
-        // In place of a large value, the script gives its size.
-        if replies
-            .iter()
-            .flatten()
-            .any(|reply| reply.starts_with(b":"))
-        {
-            first?.note_size(LARGE + 1);
-            return Box::pin(self.read(entries, life)).await;
+        for reply in &replies {
+            match reply {
+                // A key of another type is a miss. Any other refusal says nothing of the entry.
+                Err(failure) if !failure.is_wrong_type() => return None,
+                // In place of a large value, the script gives its size.
+                Ok(reply) if reply.starts_with(b":") => {
+                    first?.note_size(LARGE + 1);
+                    return Box::pin(self.read(entries, life)).await;
+                }
+                _ => {}
+            }
         }
         let reading = |time: &[u8]| {
             let (seconds, micros) = <(u64, u64)>::from_redis_value(decode(time).ok()?).ok()?;

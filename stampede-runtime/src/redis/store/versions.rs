@@ -38,13 +38,7 @@ impl<'a> VersionSet<'a> {
         scopes: impl Iterator<Item = Digest>,
         life: Option<Duration>,
     ) -> Self {
-        let mut tokens = SmallVec::<[_; 3]>::new();
-        for scope in scopes {
-            // The entries of a list have their first scopes in common.
-            if tokens.iter().take(3).all(|(known, _)| *known != scope) {
-                tokens.push((scope, None));
-            }
-        }
+        let mut tokens: SmallVec<[_; 3]> = scopes.map(|scope| (scope, None)).collect();
         tokens.sort_unstable_by_key(|(scope, _)| *scope);
         tokens.dedup();
         for (scope, token) in &mut tokens {

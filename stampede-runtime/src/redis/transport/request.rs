@@ -41,6 +41,11 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    /// Whether no reply came, so that it is not known what became of the request.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self, Self::Timeout(_) | Self::Disconnected(_))
+    }
+
     pub fn is_wrong_type(&self) -> bool {
         matches!(self, Self::Refused(error) if error.starts_with("WRONGTYPE"))
     }

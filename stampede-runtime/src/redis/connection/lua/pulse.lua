@@ -4,10 +4,10 @@
 -- half a day, so a longer expiry tells when such a process was last alive.
 --
 -- KEYS: the pulse.
--- ARGV: a new token.
+-- ARGV: a new token, and half a day.
 -- Replies with its token, and the milliseconds since a process of 0.1 was alive, or -1.
 
-local DAY = 86400000
+local DAY = 2 * ARGV[2]
 
 local token, left = redis.pcall('GET', KEYS[1]), redis.call('PTTL', KEYS[1])
 if type(token) ~= 'string' or #token ~= 16 or not string.find(token, '^%x+$') then

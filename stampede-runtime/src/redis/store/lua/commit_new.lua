@@ -1,7 +1,7 @@
 -- Goes before `commit.lua` and its prelude, and stores the first value of an entry that nobody else
 -- has touched since `lock_new.lua` made it. Its record is then known without parsing.
 
-if ARGV[6] == 'store' and ARGV[4] == ARGV[3] then
+if ARGV[6] == 'store' and ARGV[4] == ARGV[3] and not ARGV[17] then
   local field = 'r:' .. ARGV[1]
   local text = redis.pcall('HGET', KEYS[1], field)
   local leased = type(text) == 'string' and string.match(text,

@@ -1,45 +1,13 @@
 //! Reading, keeping and dropping a call's copy in memory.
 
-use super::{join, serve};
-use crate::base::clock::Time;
-use crate::engine::call::{Call, Mode};
-use crate::engine::slot::Slot;
+use super::call::Call;
 use crate::local::{CachedItem, NewItem, Rank};
-use crate::model::observation::Source;
 use crate::model::policy::run_hook;
 use crate::model::refusal::Refusal;
 use crate::model::value::{AnyValue, CachedValue};
 
 /// What a negative error weighs if nothing can look inside it.
 const OPAQUE_ERROR: usize = 256;
-
-/// A leader looks in memory once more, since the last one may have finished after its first look.
-pub fn look_again(slots: &mut [Slot]) {
-    for slot in slots.iter_mut().filter(|slot| slot.is_leading()) {
-        let Some(cached) = recall(&slot.call) else {
-            continue;
-        };
-        let now = slot.call.now();
-        let is_newer = |last: &CachedValue| cached.expiry.fresh > last.expiry.fresh;
-        if slot.call.mode == Mode::Read
-            && now < cached.expiry.stale
-            && suits_outer_load(&slot.call, &cached, now)
-            && (!slot.is_refresh || slot.last.as_ref().is_some_and(is_newer))
-        {
-            join::hand_out(slot, cached, Source::Memory, now);
-        } else if !slot.is_refresh {
-            slot.last = Some(cached);
-        }
-    }
-}
-
-fn suits_outer_load(call: &Call, cached: &CachedValue, now: Time) -> bool {
-    let collector = (call.context.as_ref()).and_then(|context| serve::collector(context, call));
-    collector.is_none()
-        || call
-            .function()
-            .suits_a_load(&cached.expiry, call.trusted_until(cached.confirmed), now)
-}
 
 /// The copy in memory, if it is still of some use.
 pub fn recall(call: &Call) -> Option<CachedValue> {
@@ -69,17 +37,6 @@ pub fn still_valid(call: &Call, cached: CachedValue) -> Option<CachedValue> {
     let readable = cached.value.is_value_or(call.errors.negative_type);
     (readable && call.now() < expiry.kept.min(trusted_until))
         .then_some(CachedValue { expiry, ..cached })
-}
-
-/// The slot's last value, if it may be served because no new one can be had.
-pub fn fallback(slot: &Slot) -> Option<CachedValue> {
-    let call = &slot.call;
-    let last = slot
-        .last
-        .clone()
-        .and_then(|last| still_valid(call, last))
-        .or_else(|| recall(call));
-    last.filter(|last| call.mode == Mode::Read && call.now() < last.expiry.fallback)
 }
 
 pub fn with_copy<T>(call: &Call, read: impl FnOnce(&CachedItem) -> T) -> Option<T> {

@@ -1,13 +1,35 @@
-//! This process's statistics, as the text that `stampede top` reads.
+//! Following the operators' `control` text, which every heartbeat brings. While that is empty, nothing is sent.
 
 use std::fmt::{Display, Write};
 
-use crate::engine::Engine;
-use crate::model::control::escape;
-use crate::redis::Redis;
+use crate::engine::parts::Engine;
+use crate::model::control::{Control, escape};
+use crate::redis::{Heartbeat, Redis, Upload};
 
-/// `request` is the end of the line that asked for it.
-pub(super) fn text(engine: &Engine, request: u64, with_labels: bool) -> String {
+/// Returns what is to be written to Redis in answer.
+pub fn on_heartbeat(engine: &Engine, heartbeat: &Heartbeat<'_>) -> Vec<Upload> {
+    let control = Control::parse(heartbeat.control, heartbeat.redis_now);
+    let mut uploads = Vec::from_iter(engine.catalogue.on_heartbeat(heartbeat, control.functions));
+    if engine.overrides.is_news(heartbeat.control) {
+        let (now, namespace) = (engine.now(), &engine.settings.namespace);
+        engine.overrides.set(
+            control.overrides,
+            heartbeat.redis_now,
+            now,
+            &engine.registry,
+            namespace,
+        );
+        uploads.extend(
+            control
+                .report
+                .map(|request| Upload::Report(report(engine, request, control.labels))),
+        );
+    }
+    uploads
+}
+
+/// This process's statistics, as `stampede top` reads them. `request` is the end of the line that asked for it.
+fn report(engine: &Engine, request: u64, with_labels: bool) -> String {
     let mut text = String::new();
     let mut line = |words: &[&dyn Display]| {
         let words: Vec<_> = words.iter().map(|word| escape(&word.to_string())).collect();
@@ -15,13 +37,13 @@ pub(super) fn text(engine: &Engine, request: u64, with_labels: bool) -> String {
     };
     let (now, memory) = (engine.now(), engine.memory_stats());
     let (host, program) = (
-        engine.redis.as_ref().map(Redis::host).unwrap_or_default(),
+        engine.redis.as_deref().map(Redis::host).unwrap_or_default(),
         std::env::current_exe().unwrap_or_default(),
     );
     line(&[
         &"process",
         &request,
-        &now.since(engine.fleet.started).as_millis(),
+        &now.since(engine.started).as_millis(),
         &host.display(),
         &std::process::id(),
         &program.file_name().unwrap_or_default().display(),
@@ -52,7 +74,7 @@ pub(super) fn text(engine: &Engine, request: u64, with_labels: bool) -> String {
             &it.refused,
         ]);
     }
-    for it in engine.origins.stats(now) {
+    for it in engine.origins.stats() {
         let (rate, period) = it.limits.rate.unwrap_or_default();
         line(&[
             &"origin",
