@@ -164,7 +164,7 @@ async fn a_failure_reaches_the_lists_that_waited_unless_every_item_has_a_last_va
         unknown.await.unwrap(),
     ];
     // The run is split once, and both halves fail.
-    assert_eq!(answers, [Err(Down(3)), map([(1, 1), (2, 1)]), Err(Down(3))]);
+    assert_eq!(answers, [Err(Down(4)), map([(1, 1), (2, 1)]), Err(Down(3))]);
     assert_eq!((table.runs().len(), in_flight()), (4, 0));
 }
 

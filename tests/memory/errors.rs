@@ -136,3 +136,20 @@ async fn an_error_that_is_not_send_leaves_the_call_send() {
     });
     assert_eq!(crowd.answers().await, [Err(1), Err(2), Err(3)]);
 }
+
+#[tokio::test]
+async fn a_body_that_uses_up_its_tasks_budget_and_fails_gives_its_error() {
+    #[stampede::cached(ttl = "1h")]
+    async fn busy(steps: u32) -> std::io::Result<()> {
+        for _ in 0..steps {
+            tokio::task::consume_budget().await;
+        }
+        Err(std::io::Error::other("down"))
+    }
+
+    let _cache = testing::fresh();
+    for steps in 0..300 {
+        tokio::task::yield_now().await;
+        assert_eq!(busy(steps).await.unwrap_err().to_string(), "down");
+    }
+}

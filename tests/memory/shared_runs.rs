@@ -337,3 +337,48 @@ async fn a_key_that_is_invalidated_in_the_queue_keeps_its_place() {
     earlier.answers().await;
     assert_eq!(runs.take().concat(), [0, 1, 2, 3, 4, 5]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_id_that_panics_takes_down_no_caller_but_its_own_and_the_one_that_ran_it() {
+    let _cache = testing::fresh();
+    let rows = rows(Rules::new(secs(60)));
+    let single = |id| {
+        let rows = rows.clone();
+        let query = async |ids: Vec<u32>| {
+            sleep(LOAD).await;
+            assert!(!ids.contains(&19), "19 is malformed");
+            Ok::<_, String>(Vec::from_iter(ids.into_iter().map(|id| (id, id))))
+        };
+        tokio::spawn(async move { rows.keys([id]).gather().get(query).await })
+    };
+    let answers = join_all((0..20).map(single)).await;
+    assert!(answers[19].is_err());
+    assert!(answers.iter().filter(|it| it.is_err()).count() <= 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_is_cut_short_for_its_leader_leaves_a_later_caller_its_own_time() {
+    let _cache = testing::fresh();
+    let rules = Rules::new(secs(1)).stale_if_error(secs(60));
+    let rows = rows(rules.max_concurrency(1));
+    let single = async |id: u32, after: Duration, took: Duration, value: u32| {
+        sleep(after).await;
+        let query = async |ids: Vec<u32>| {
+            sleep(took).await;
+            Ok::<_, io::Error>(Vec::from_iter(ids.into_iter().map(|id| (id, value))))
+        };
+        let errors = Errors::new().timeout(ms(100));
+        let found = rows.keys([id]).gather().get_with(errors, &query).await;
+        found.unwrap()[&id]
+    };
+    tokio::join!(single(1, ms(0), ms(0), 0), single(2, ms(0), ms(0), 0));
+    pass(secs(2)).await;
+
+    // The caller of 1 gets the permit with 10 ms left, and takes 2 into its run.
+    let answers = tokio::join!(
+        single(9, ms(0), ms(95), 1),
+        single(1, ms(5), ms(30), 1),
+        single(2, ms(90), ms(30), 1),
+    );
+    assert_eq!(answers, (1, 0, 1));
+}

@@ -164,12 +164,17 @@ fn by_item<I: Item, V: Value>(
     let erase = |(item, value): (I, V)| (item, AnyValue::to_keep(&Some(value)));
     let mut returned: HashMap<_, _, foldhash::fast::RandomState> =
         returned.into_iter().map(erase).collect();
+    let mut has_absence = false;
     let value = |item: &AnyValue| {
         let value = item.with(|item: &I| returned.remove(item)).expect(ONE_TYPE);
+        has_absence |= value.is_none();
         value.unwrap_or_else(|| AnyValue::new(None::<V>))
     };
+    let values = items.iter().map(value).collect();
+    // Any other item matters only as another spelling of one that was left out.
+    returned.retain(|_, _| has_absence);
     Loaded {
-        values: items.iter().map(value).collect(),
+        values,
         for_caller: returned
             .into_iter()
             .map(|(item, value)| (Some(AnyValue::new(item)), value))

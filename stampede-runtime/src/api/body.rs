@@ -8,7 +8,9 @@ use std::task::{Context, Poll};
 use super::errors::Errors;
 use crate::base::sync::locked;
 use crate::encoding::key::Key;
-use crate::engine::body::{BodyResult, Failed, InCaller, ItemValue, Loaded, OwnedBody, Step};
+use crate::engine::body::{
+    BodyError, BodyResult, CallFailure, InCaller, ItemValue, Loaded, OwnError, OwnedBody, Step,
+};
 use crate::engine::call::Call;
 use crate::engine::resolve;
 use crate::model::value::AnyValue;
@@ -85,16 +87,20 @@ impl<T, R, O, E> Shape<T, R, O, E> {
             Box::pin(async move {
                 let (output, (shape, errors), mut own) = (future.await, &*shared, None);
                 let result = shape.to_engine(output, &items, errors, &mut own);
-                result.map_err(|error| error.with_own(own))
+                result.map_err(|error| BodyError {
+                    own: own.map(OwnError::new),
+                    ..error
+                })
             })
         };
         let values = resolve::in_tasks(calls, OwnedBody::new(Box::new(start), key));
         Box::pin(async move {
             let (values, (shape, errors)) = (values.await, &*shared);
-            let values = values.map_err(|Failed(failure, own)| {
-                errors.error(failure, own.and_then(|own| own.downcast()))
-            });
-            (shape.finish)(values?, errors)
+            let error = |failure: CallFailure| {
+                let own = failure.take_own();
+                errors.error(failure, own)
+            };
+            (shape.finish)(values.map_err(error)?, errors)
         })
     }
 
@@ -148,7 +154,7 @@ impl<F: Future, S: Start<F>, R, O, E> Future for Run<F, S, R, O, E> {
             Step::Drop => running.take().and(None),
         };
         engine.poll(task, &mut step).map(|values| {
-            let values = values.map_err(|Failed(failure, _)| errors.error(failure, own))?;
+            let values = values.map_err(|failure| errors.error(failure, own))?;
             (shape.finish)(values, errors)
         })
     }

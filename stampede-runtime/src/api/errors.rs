@@ -178,7 +178,7 @@ impl<E> Errors<E> {
     /// The engine's failure as the caller's error. `own` is that of its own body, if that failed.
     pub(super) fn error(&self, failure: CallFailure, own: Option<E>) -> E {
         let error = match failure {
-            CallFailure::Own => own,
+            CallFailure::Own(_) => own,
             CallFailure::Shared(error) => self.from_shared.and_then(|convert| convert(&error)),
             CallFailure::Cache(error) => self.from_cache.map(|convert| convert(error)),
         };

@@ -13,9 +13,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
+use tokio::task::coop::unconstrained;
 use tracing::{Instrument, Span};
 
-pub(crate) use super::answer::CallFailure;
+pub(crate) use super::answer::{CallFailure, OwnError};
 use super::context::{self, Context};
 use super::limiter::Permit;
 use crate::base::driver;
@@ -26,15 +27,10 @@ use crate::model::value::AnyValue;
 /// A value, with its item if it is a batch's.
 pub(crate) type ItemValue = (Option<AnyValue>, AnyValue);
 
-/// The error of a body that ran in a task of its own. The mutex only makes it `Sync`.
-pub(crate) struct OwnError(Mutex<Box<dyn Any + Send>>);
-
 pub(crate) type BodyResult = Result<Loaded, BodyError>;
 
 /// What a call gets.
-pub(crate) type Values = Result<Vec<ItemValue>, Failed>;
-
-pub(crate) struct Failed(pub CallFailure, pub Option<OwnError>);
+pub(crate) type Values = Result<Vec<ItemValue>, CallFailure>;
 
 #[derive(Default)]
 pub(crate) struct Loaded {
@@ -52,21 +48,6 @@ pub(crate) struct BodyError {
     /// A form of it that the waiters can have.
     pub shared: Option<Arc<dyn Any + Send + Sync>>,
     pub retry_after: Option<Duration>,
-}
-
-impl BodyError {
-    pub fn with_own(self, own: Option<impl Any + Send>) -> Self {
-        Self {
-            own: own.map(|own| OwnError(Mutex::new(Box::new(own)))),
-            ..self
-        }
-    }
-}
-
-impl OwnError {
-    pub fn downcast<E: Any>(self) -> Option<E> {
-        Some(*self.0.into_inner().ok()?.downcast().ok()?)
-    }
 }
 
 /// One run of the body.
@@ -213,16 +194,18 @@ impl OwnedBody {
 impl InCaller for Turns {
     fn poll(&mut self, task: &mut task::Context<'_>, body: &mut Stepper<'_>) -> Poll<Values> {
         loop {
+            let mut has_failed = false;
             if let Some(run) = &self.run {
                 let result = {
                     let _entered = (run.context.enter(), run.span.enter());
                     body(Step::Poll(task, &run.items))
                 };
+                has_failed = matches!(result, Some(Err(_)));
                 result
                     .into_iter()
                     .for_each(|result| self.finish_run(result, body));
             }
-            if let Some(poll) = self.poll_engine(task, body) {
+            if let Some(poll) = self.poll_engine(task, body, has_failed) {
                 return poll;
             }
         }
@@ -252,8 +235,13 @@ impl Turns {
         &mut self,
         task: &mut task::Context<'_>,
         body: &mut Stepper<'_>,
+        has_failed: bool,
     ) -> Option<Poll<Values>> {
-        let poll = self.engine.as_mut().poll(task);
+        // Tokio's budget must not make it yield between a failed run and the return of the error.
+        let poll = match has_failed {
+            true => unconstrained(&mut self.engine).poll_unpin(task),
+            false => self.engine.poll_unpin(task),
+        };
         let mut handoff = locked(self.handoff.lock());
         let is_running = matches!(*handoff, Handoff::Running);
         let requested = matches!(*handoff, Handoff::Requested(_))

@@ -10,7 +10,7 @@ use super::codec::AnyCodec;
 use super::context::{self, Collector, Context};
 use super::function::{FunctionState, Instance};
 use super::limiter::{Applicable, Limit};
-use super::parts::Engine;
+use super::state::Engine;
 use crate::base::clock::Time;
 use crate::base::digest::Digest;
 use crate::encoding::key::{Key, KeyProblem};

@@ -1,11 +1,11 @@
 //! What belongs to a call as a whole, however many keys it has: its deadlines, the load that it was made
-//! in, and what its own body gave it.
+//! in, and its values.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::answer::Outcome;
-use super::body::{ItemValue, OwnError};
+use super::body::ItemValue;
 use super::call::Call;
 use super::flight::Flight;
 use super::nesting::{NestedCall, RunningLoad};
@@ -25,8 +25,6 @@ pub(super) struct Caller {
     pub has_fallen_back: bool,
     /// For a refresh in a task of its own: until when that task counts as running.
     pub alive_until: Option<Arc<AtomicTime>>,
-    /// The error of its body, if that ran in another task.
-    pub error: Option<OwnError>,
     /// Its values so far.
     pub values: Vec<ItemValue>,
 }
@@ -59,7 +57,6 @@ impl Caller {
             fallback: Time::MAX,
             has_fallen_back: false,
             alive_until,
-            error: None,
             values: Vec::new(),
         }
     }

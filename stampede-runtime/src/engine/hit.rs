@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::call::{Call, Mode};
 use super::context;
 use super::function::{FunctionState, Instance};
-use super::parts::Engine;
+use super::state::Engine;
 use crate::base::clock::Time;
 use crate::encoding::key::Key;
 use crate::local::{CachedItem, MapKey};

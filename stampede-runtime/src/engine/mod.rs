@@ -20,18 +20,18 @@ mod limiter;
 mod machine;
 mod nesting;
 mod outcome;
-mod parts;
 mod pool;
 pub mod registry;
 pub mod resolve;
 mod slot;
 mod stages;
+mod state;
 mod upkeep;
 
 use std::sync::{Arc, Weak};
 
 use self::fleet::control;
-pub(crate) use self::parts::Engine;
+pub(crate) use self::state::Engine;
 use crate::base::clock::{Clock, Time};
 use crate::base::digest::Digest;
 use crate::local::{Invalidations, Memory};

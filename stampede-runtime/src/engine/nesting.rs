@@ -20,7 +20,7 @@ pub(crate) struct RunningLoad {
     outer: Option<Arc<RunningLoad>>,
     permit: Option<Weak<Permit>>,
     /// When it began, if it has several keys. Each of those then waits for the inputs of all.
-    pub(super) has_several_keys: Option<Time>,
+    pub(super) several_keys_since: Option<Time>,
     /// How many [`NestedCall`]s it has.
     calls: AtomicUsize,
     waits: Mutex<NestedWaits>,
@@ -68,12 +68,12 @@ impl RunningLoad {
     pub(super) fn new(
         outer: Option<&Arc<Self>>,
         permit: Option<&Arc<Permit>>,
-        has_several_keys: Option<Time>,
+        several_keys_since: Option<Time>,
     ) -> Arc<Self> {
         Arc::new(Self {
             outer: outer.cloned(),
             permit: permit.map(Arc::downgrade),
-            has_several_keys,
+            several_keys_since,
             calls: AtomicUsize::new(0),
             waits: Mutex::default(),
             changed: Notify::new(),

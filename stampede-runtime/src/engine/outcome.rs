@@ -67,7 +67,7 @@ pub(super) fn can_have(call: &Call, failure: &CallFailure) -> bool {
     match failure {
         CallFailure::Shared(error) => Some((**error).type_id()) == call.errors.shared_type,
         CallFailure::Cache(_) => call.errors.converts,
-        CallFailure::Own => false,
+        CallFailure::Own(_) => false,
     }
 }
 

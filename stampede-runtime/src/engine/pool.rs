@@ -69,7 +69,7 @@ impl Pool {
 
 impl Offer<'_> {
     /// How many offers its group has.
-    pub fn company(&self) -> usize {
+    pub fn group_size(&self) -> usize {
         locked(self.pool.0.lock())
             .groups
             .get(&self.group)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::answer::CallFailure;
-use super::body::{Body, Failed, InCaller, OwnedBody, Turns, Values};
+use super::body::{Body, InCaller, OwnedBody, Turns, Values};
 use super::call::{Call, Mode};
 use super::caller::Caller;
 use super::machine::Need;
@@ -91,12 +91,9 @@ async fn answer(calls: Vec<Arc<Call>>, body: Body) -> Values {
         tokio::task::yield_now().await;
     };
     // The error of a body in the caller's task may not be `Send`, so it must be returned in this poll.
-    let must_return = matches!(result, Err(CallFailure::Own)) && caller.error.is_none();
+    let must_return = matches!(result, Err(CallFailure::Own(None)));
     if let Some(nested) = caller.nested.take().filter(|_| !must_return) {
         nested.end(result.is_err()).await;
     }
-    match result {
-        Ok(()) => Ok(caller.values),
-        Err(failure) => Err(Failed(failure, caller.error)),
-    }
+    result.map(|()| caller.values)
 }

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::answer::{Answer, Outcome};
 use super::call::{Call, Mode};
 use super::flight::{Flight, LoadGuard, Waiter};
-use super::machine::{Action, Company, Event, Holds, Machine, Need};
+use super::machine::{Action, Event, Holds, Machine, Need, Sharing};
 use super::{copies, outcome};
 use crate::base::clock::Time;
 use crate::model::observation::Source;
@@ -36,7 +36,7 @@ pub(super) enum Part {
     Lent(Arc<Flight<Outcome>>, oneshot::Receiver<Slot>),
 }
 
-/// A slot in the hands of another caller or task. Dropping it gives the slot back, in whatever state it is.
+/// A slot that another caller or task works on. Dropping it gives the slot back, in whatever state it is.
 pub(super) struct Loan(Option<(Slot, oneshot::Sender<Slot>)>);
 
 /// A caller's own slot, or a loan.
@@ -47,11 +47,11 @@ impl<S: DerefMut<Target = Slot> + Into<Loan> + Send + Sync> AnySlot for S {}
 impl Slot {
     pub fn new(call: Arc<Call>) -> Self {
         let due = call.due.as_deref().cloned();
-        let company = match call.gathering {
-            Some(_) if call.mode == Mode::Read => Company::Gathered,
-            _ => Company::OwnCall,
+        let sharing = match call.gathering {
+            Some(_) if call.mode == Mode::Read => Sharing::Gathered,
+            _ => Sharing::OwnCall,
         };
-        Self::with(call, Machine::new(due, company))
+        Self::with(call, Machine::new(due, sharing))
     }
 
     /// A slot that holds nothing.
@@ -185,7 +185,11 @@ impl Drop for Loan {
             return;
         };
         if matches!(slot.need(), Need::Lock | Need::Load) {
-            slot.step(Event::Woken);
+            slot.step(Event::Recheck);
+        }
+        // Together, the keys would make the next caller's body panic too.
+        if std::thread::panicking() {
+            slot.step(Event::StopSharing);
         }
         drop(back.send(slot));
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::parts::Engine;
+use super::state::Engine;
 use crate::base::clock::Time;
 use crate::base::driver;
 use crate::local::{CachedItem, MapKey};

@@ -35,6 +35,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// How long a wait may last that could be part of a cycle through another process.
+    pub fn cycle_wait(&self) -> Duration {
+        (self.lease / 3).min(Duration::from_secs(1))
+    }
+
     /// How long after its start a load can still be stored. It bounds what a load that never
     /// ends can hold on to.
     pub fn longest_load(&self) -> Duration {

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use crate::engine::parts::Engine;
+use crate::engine::state::Engine;
 use crate::model::control::{Control, escape};
 use crate::redis::{Heartbeat, Redis, Upload};
 

@@ -25,7 +25,7 @@ const REFRESH_PAUSE: Range<Duration> = Duration::from_millis(20)..Duration::from
 pub(super) struct Machine {
     state: State,
     last: Last,
-    company: Company,
+    sharing: Sharing,
     /// A leader has handed out a value that was too old for this call's `ttl`.
     pub needs_younger: bool,
     /// It is past the plain read, which is not worth a second round trip.
@@ -41,7 +41,7 @@ enum State {
     Postponed,
     /// Another caller leads its flight.
     Waiting,
-    /// Its work is in another task's hands for now.
+    /// Another task works on it for now.
     Lent,
     // In the next seven it leads its flight.
     Recalling,
@@ -69,7 +69,7 @@ enum Last {
 
 /// Which keys may be in one run of the body with this one.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Company {
+pub(super) enum Sharing {
     /// Those of its own call.
     OwnCall,
     /// Those of other calls for single items.
@@ -127,8 +127,8 @@ pub(super) enum Event {
     /// With the last value in Redis.
     Granted(Option<CachedValue>),
     Busy(Busy),
-    /// A lock or a permit may be free, or a run that it was to be in has not come about.
-    Woken,
+    /// It is to look again: a lock or a permit may be free, or a run that it was to be in has not come about.
+    Recheck,
     /// The next run has no room for it.
     NoRoom,
     Room,
@@ -139,9 +139,9 @@ pub(super) enum Event {
     /// What it waits for is, or may be, waiting for this call.
     Cycle,
     /// It is to keep its lead, and share no other call's run.
-    Ungathered,
+    StopSharing,
     /// It is to start again, and share no other call's run.
-    Separated,
+    RestartUnshared,
     Answered(Answer),
 }
 
@@ -167,11 +167,11 @@ pub(super) enum Action {
 
 impl Machine {
     /// `due` is a copy that the call is to serve and refresh.
-    pub fn new(due: Option<CachedValue>, company: Company) -> Self {
+    pub fn new(due: Option<CachedValue>, sharing: Sharing) -> Self {
         Self {
             state: State::Joining,
             last: due.map_or(Last::Unknown, |due| Last::Servable(due, Source::Memory)),
-            company,
+            sharing,
             needs_younger: false,
             has_read: false,
             attempt: LockAttempt::default(),
@@ -188,7 +188,7 @@ impl Machine {
             State::Gathering => Need::Gathering,
             State::Locking => Need::Lock,
             State::Granted => Need::Load,
-            State::Queued if self.company == Company::Gathered => Need::Gathering,
+            State::Queued if self.sharing == Sharing::Gathered => Need::Gathering,
             State::Queued => Need::Permit,
             State::Done(answer) if answer.result.is_err() => Need::Failure,
             State::Done(_) => Need::Nothing,
@@ -213,13 +213,13 @@ impl Machine {
                 self.needs_younger |= needs_younger;
                 Joining
             }
-            (_, Event::Separated) => self.go_on(Company::OwnCall, Joining),
+            (_, Event::RestartUnshared) => self.go_on(Sharing::OwnCall, Joining),
 
             (Joining | Waiting, Event::Led) => Recalling,
             (Joining | Recalling, Event::Followed) => self.served_last().unwrap_or(Waiting),
             (Waiting | Lent, Event::Cycle) => {
                 self.attempt.bypasses = true;
-                self.go_on(Company::Alone, Joining)
+                self.go_on(Sharing::Alone, Joining)
             }
 
             (Recalling, Event::Recalled { copy, suits, now }) => {
@@ -228,8 +228,8 @@ impl Machine {
             (Reading, Event::NotFound) => self.missing(),
             (Reading | Locking, Event::Found(found)) => return self.found(found),
             (Gathering, Event::Gathered) => Locking,
-            (Recalling | Gathering | Queued, Event::Ungathered) => {
-                self.go_on(Company::OwnCall, Recalling)
+            (Recalling | Gathering | Queued, Event::StopSharing) => {
+                self.go_on(Sharing::OwnCall, Recalling)
             }
             (Locking, Event::Granted(last)) => {
                 self.note_last(last);
@@ -237,14 +237,14 @@ impl Machine {
             }
             (Locking, Event::Busy(_)) if self.is_refresh() => return self.postpone_refresh(0.25),
             (Locking, Event::Busy(busy)) => match self.attempt.waits_for(busy) {
-                true => self.go_on(Company::OwnCall, Blocked),
+                true => self.go_on(Sharing::OwnCall, Blocked),
                 false => Locking,
             },
             (Blocked, Event::Cycle) => {
                 self.attempt.bypasses = true;
                 Recalling
             }
-            (Gathering | Locking | Blocked | Granted | Queued, Event::Woken) => Recalling,
+            (Gathering | Locking | Blocked | Granted | Queued, Event::Recheck) => Recalling,
 
             (Locking | Blocked | Granted, Event::NoRoom) => Postponed,
             (Postponed, Event::Room) => Joining,
@@ -270,8 +270,8 @@ impl Machine {
         matches!(self.state, State::Queued)
     }
 
-    pub fn company(&self) -> Company {
-        self.company
+    pub fn sharing(&self) -> Sharing {
+        self.sharing
     }
 
     pub fn last(&self) -> Option<&CachedValue> {
@@ -379,9 +379,9 @@ impl Machine {
     /// The state of a key that neither tier is known to have.
     fn missing(&mut self) -> State {
         self.has_read = true;
-        match self.company {
-            Company::Gathered => State::Gathering,
-            Company::OwnCall | Company::Alone => State::Locking,
+        match self.sharing {
+            Sharing::Gathered => State::Gathering,
+            Sharing::OwnCall | Sharing::Alone => State::Locking,
         }
     }
 
@@ -399,9 +399,9 @@ impl Machine {
     }
 
     /// A key that goes alone stays so.
-    fn go_on(&mut self, company: Company, state: State) -> State {
-        if self.company != Company::Alone {
-            self.company = company;
+    fn go_on(&mut self, sharing: Sharing, state: State) -> State {
+        if self.sharing != Sharing::Alone {
+            self.sharing = sharing;
         }
         state
     }

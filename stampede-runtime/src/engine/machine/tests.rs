@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::{Action, Busy, Company, Event, Found, Holds, LockAttempt, Machine, Need};
+use super::{Action, Busy, Event, Found, Holds, LockAttempt, Machine, Need, Sharing};
 use crate::base::clock::Time;
 use crate::base::digest::Token;
 use crate::encoding::codec::Unreadable;
@@ -80,8 +80,8 @@ fn walk(machine: &mut Machine, steps: impl IntoIterator<Item = (Event, Need)>) {
 }
 
 /// A key that memory and a plain read have nothing for.
-fn missing(company: Company) -> Machine {
-    let mut machine = Machine::new(None, company);
+fn missing(sharing: Sharing) -> Machine {
+    let mut machine = Machine::new(None, sharing);
     walk(
         &mut machine,
         [(Event::Led, Need::Copy), (recalled(None, 0), Need::Read)],
@@ -92,7 +92,7 @@ fn missing(company: Company) -> Machine {
 
 /// A refresh of `value(0)` that is about to ask for the lock.
 fn refresh() -> Machine {
-    let mut machine = Machine::new(Some(value(0)), Company::OwnCall);
+    let mut machine = Machine::new(Some(value(0)), Sharing::OwnCall);
     walk(
         &mut machine,
         [
@@ -114,7 +114,7 @@ fn answer(machine: Machine) -> (Time, Source) {
 
 #[test]
 fn a_miss_takes_the_flight_then_the_lock_and_gives_both_up_with_its_answer() {
-    let mut machine = missing(Company::OwnCall);
+    let mut machine = missing(Sharing::OwnCall);
     assert_eq!(
         (machine.need(), machine.holds()),
         (Need::Lock, Holds::Flight)
@@ -131,7 +131,7 @@ fn a_miss_takes_the_flight_then_the_lock_and_gives_both_up_with_its_answer() {
 #[test]
 fn a_copy_past_its_stale_window_is_only_a_last_value() {
     for (now, need) in [(19, Need::Nothing), (20, Need::Read)] {
-        let mut machine = Machine::new(None, Company::OwnCall);
+        let mut machine = Machine::new(None, Sharing::OwnCall);
         walk(
             &mut machine,
             [
@@ -155,7 +155,7 @@ fn a_fallback_in_redis_is_served_only_while_loads_fail() {
             ..in_redis(Ok(value(0)), now)
         };
         walk(
-            &mut missing(Company::OwnCall),
+            &mut missing(Sharing::OwnCall),
             [(Event::Found(found), need)],
         );
     }
@@ -163,7 +163,7 @@ fn a_fallback_in_redis_is_served_only_while_loads_fail() {
 
 #[test]
 fn a_due_value_from_redis_goes_to_the_waiters_before_it_is_refreshed() {
-    let mut machine = missing(Company::OwnCall);
+    let mut machine = missing(Sharing::OwnCall);
     let found = Found {
         is_due: true,
         ..in_redis(Ok(value(0)), 15)
@@ -176,7 +176,7 @@ fn a_due_value_from_redis_goes_to_the_waiters_before_it_is_refreshed() {
 
 #[test]
 fn a_value_of_another_type_moves_the_key_to_the_next_slot_until_none_is_left() {
-    let mut machine = missing(Company::OwnCall);
+    let mut machine = missing(Sharing::OwnCall);
     for slot in 1..=LockAttempt::VARIANT_SLOTS {
         machine.step(Event::Found(in_redis(Err(Unreadable::OtherType), 0)));
         assert_eq!(
@@ -197,7 +197,7 @@ fn a_refresh_waits_for_nobody_and_answers_with_its_last_value() {
         assert!(matches!(machine.step(event), Action::PostponeRefresh(_)));
         assert_eq!(answer(machine), (at(0), Source::Memory));
     }
-    let mut machine = Machine::new(Some(value(0)), Company::OwnCall);
+    let mut machine = Machine::new(Some(value(0)), Sharing::OwnCall);
     machine.step(Event::Followed);
     assert_eq!(answer(machine), (at(0), Source::Memory));
 }
@@ -215,7 +215,7 @@ fn a_refresh_takes_only_a_newer_value() {
 
 #[test]
 fn a_key_queues_for_a_permit_without_its_lock_and_then_looks_again() {
-    let mut machine = missing(Company::OwnCall);
+    let mut machine = missing(Sharing::OwnCall);
     walk(
         &mut machine,
         [
@@ -226,13 +226,16 @@ fn a_key_queues_for_a_permit_without_its_lock_and_then_looks_again() {
     assert_eq!(machine.holds(), Holds::Flight);
     walk(
         &mut machine,
-        [(Event::Woken, Need::Copy), (recalled(None, 0), Need::Lock)],
+        [
+            (Event::Recheck, Need::Copy),
+            (recalled(None, 0), Need::Lock),
+        ],
     );
 }
 
 #[test]
 fn a_key_for_a_later_run_holds_nothing_meanwhile() {
-    let mut machine = missing(Company::OwnCall);
+    let mut machine = missing(Sharing::OwnCall);
     walk(
         &mut machine,
         [
@@ -246,13 +249,16 @@ fn a_key_for_a_later_run_holds_nothing_meanwhile() {
 
 #[test]
 fn a_key_loads_beside_other_processes_after_two_of_their_loads_gave_it_nothing() {
-    let mut machine = missing(Company::OwnCall);
+    let mut machine = missing(Sharing::OwnCall);
     for (holder, need) in [(5, Need::Others), (6, Need::Others), (7, Need::Lock)] {
         assert!(!machine.attempt.bypasses);
         walk(&mut machine, [(busy(holder, holder, 0), need)]);
         walk(
             &mut machine,
-            [(Event::Woken, Need::Copy), (recalled(None, 0), Need::Lock)],
+            [
+                (Event::Recheck, Need::Copy),
+                (recalled(None, 0), Need::Lock),
+            ],
         );
     }
     assert!(machine.attempt.bypasses);
@@ -260,7 +266,7 @@ fn a_key_loads_beside_other_processes_after_two_of_their_loads_gave_it_nothing()
 
 #[test]
 fn patience_with_a_lock_starts_afresh_for_each_holder() {
-    let mut machine = missing(Company::OwnCall);
+    let mut machine = missing(Sharing::OwnCall);
     for (holder, now, steal_from) in [
         (1, 0, None),
         (2, 29, None),
@@ -272,7 +278,7 @@ fn patience_with_a_lock_starts_afresh_for_each_holder() {
         walk(
             &mut machine,
             [
-                (Event::Woken, Need::Copy),
+                (Event::Recheck, Need::Copy),
                 (recalled(None, now), Need::Lock),
             ],
         );
@@ -282,26 +288,26 @@ fn patience_with_a_lock_starts_afresh_for_each_holder() {
 #[test]
 fn a_key_that_leaves_a_gathered_run_is_not_gathered_again() {
     for (event, need) in [
-        (Event::Separated, Need::Flight),
+        (Event::RestartUnshared, Need::Flight),
         (busy(1, 0, 0), Need::Others),
     ] {
-        let mut machine = missing(Company::Gathered);
+        let mut machine = missing(Sharing::Gathered);
         assert_eq!(machine.need(), Need::Gathering);
         walk(&mut machine, [(Event::Gathered, Need::Lock), (event, need)]);
-        assert_eq!(machine.company(), Company::OwnCall);
+        assert_eq!(machine.sharing(), Sharing::OwnCall);
     }
 }
 
 #[test]
 fn a_key_in_a_cycle_loads_alone_and_without_the_lock() {
-    let mut machine = Machine::new(None, Company::Gathered);
+    let mut machine = Machine::new(None, Sharing::Gathered);
     let steps = [
         (Event::Followed, Need::Others),
         (Event::Cycle, Need::Flight),
-        (Event::Separated, Need::Flight),
+        (Event::RestartUnshared, Need::Flight),
     ];
     walk(&mut machine, steps);
-    assert!(machine.company() == Company::Alone && machine.attempt.bypasses);
+    assert!(machine.sharing() == Sharing::Alone && machine.attempt.bypasses);
 }
 
 fn any_event(random: &mut fastrand::Rng) -> Event {
@@ -321,15 +327,15 @@ fn any_event(random: &mut fastrand::Rng) -> Event {
         6 => Event::Gathered,
         7 => Event::Granted(None),
         8 => busy(loaded, loaded, now),
-        9 => Event::Woken,
+        9 => Event::Recheck,
         10 => Event::NoRoom,
         11 => Event::Room,
         12 => Event::NotNow,
         13 => Event::Cycle,
-        14 => Event::Ungathered,
-        15 => Event::Separated,
+        14 => Event::StopSharing,
+        15 => Event::RestartUnshared,
         _ => Event::Answered(Answer {
-            result: Err((CallFailure::Own, Dependencies::default())),
+            result: Err((CallFailure::Own(None), Dependencies::default())),
             source: Source::Load,
         }),
     }
@@ -339,8 +345,8 @@ fn any_event(random: &mut fastrand::Rng) -> Event {
 fn in_any_order_of_events_no_key_waits_with_a_lock_and_an_answer_is_final() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..5000 {
-        let company = [Company::OwnCall, Company::Gathered][random.usize(..2)];
-        let mut machine = Machine::new(random.bool().then(|| value(0)), company);
+        let sharing = [Sharing::OwnCall, Sharing::Gathered][random.usize(..2)];
+        let mut machine = Machine::new(random.bool().then(|| value(0)), sharing);
         for _ in 0..30 {
             let (before, held) = (machine.need(), machine.holds());
             let action = machine.step(any_event(&mut random));

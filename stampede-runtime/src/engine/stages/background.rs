@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::permit::Admitted;
-use super::run::{Ended, Run};
+use super::run::{ForCaller, Run};
 use crate::base::driver;
 use crate::engine::answer::Outcome;
 use crate::engine::call::Call;
@@ -23,7 +23,7 @@ use crate::engine::slot::{AnySlot, Loan};
 type Flights = Vec<(Arc<Call>, Arc<Flight<Outcome>>)>;
 
 /// Lends the keys to a new task, and waits for that.
-pub async fn in_task<S: AnySlot>(run: Run, slots: Vec<S>, admitted: Admitted) -> Ended {
+pub async fn in_task<S: AnySlot>(run: Run, slots: Vec<S>, admitted: Admitted) -> ForCaller {
     let own = flights_of(slots.iter().filter(|slot| run.is_own(slot)));
     let (loans, (_present, left)) = (
         slots.into_iter().map(S::into).collect(),
@@ -56,7 +56,7 @@ pub async fn in_task<S: AnySlot>(run: Run, slots: Vec<S>, admitted: Admitted) ->
     tokio::select! {
         biased;
         ended = ended => ended,
-        () = overtaken => Ended::default(),
+        () = overtaken => ForCaller::new(),
     }
 }
 
@@ -66,7 +66,7 @@ pub async fn while_wanted<S: AnySlot>(
     slots: Vec<S>,
     admitted: Admitted,
     caller_left: impl Future,
-) -> Option<Ended> {
+) -> Option<ForCaller> {
     let flights = flights_of(slots.iter());
     let unwanted = async {
         let superseded: Vec<_> = flights

@@ -1,10 +1,10 @@
 //! Lets calls for single items that miss together share one run of a batch's body.
 //!
 //! Each call lends its key to a pool, and waits a moment. The first to wake takes all the keys, locks them
-//! and runs the body. However that ends, even if it is cancelled, each key goes back to its own caller: with
-//! an answer, or in the state to go on from. `run.rs` says what the keys of a run that fails are given.
+//! and runs the body. However that ends, even if it is cancelled, dropping a key's `Loan` gives it back to its own
+//! caller: with an answer, or in the state to go on from. `run.rs` says what the keys of a run that fails are given.
 //!
-//! Nobody waits for anything while holding another caller's key. If no permit is free, the keys go back,
+//! Nobody queues for a run's permit while holding another caller's key. If no permit is free, the keys go back,
 //! and each call queues for itself, with its own deadlines. The first to get a permit takes all that are queued.
 
 use std::future::pending;
@@ -30,10 +30,10 @@ pub async fn gather(slot: &mut Slot, caller: &mut Caller, body: &Body) {
         .flight()
         .is_some_and(|flight| flight.progress().failures > 0)
     {
-        return slot.step(Event::Ungathered);
+        return slot.step(Event::StopSharing);
     }
     let (group, item_hash) = call.gathering.clone().expect("only such a call gathers");
-    slot.step(Event::Woken);
+    slot.step(Event::Recheck);
     let (offer, taken) =
         (call.instance.pool).offer((group, is_queued), item_hash, Loan::from(&mut *slot));
     let own_turn = async {
@@ -42,7 +42,7 @@ pub async fn gather(slot: &mut Slot, caller: &mut Caller, body: &Body) {
                 .await
                 .map(Some),
             false => {
-                wait_for_company(&offer, caller).await;
+                wait_for_other_calls(&offer, caller).await;
                 Some(None)
             }
         }
@@ -65,11 +65,11 @@ pub async fn gather(slot: &mut Slot, caller: &mut Caller, body: &Body) {
     next.into_iter().for_each(|event| slot.step(event));
 }
 
-async fn wait_for_company(offer: &Offer<'_>, caller: &Caller) {
+async fn wait_for_other_calls(offer: &Offer<'_>, caller: &Caller) {
     caller.call.engine.settings.clock.sleep(WAIT).await;
     // Tasks that were ready at the same time may not have run yet.
     let mut seen = 1;
-    while offer.company() > std::mem::replace(&mut seen, offer.company()) {
+    while offer.group_size() > std::mem::replace(&mut seen, offer.group_size()) {
         tokio::task::yield_now().await;
     }
 }
@@ -131,6 +131,6 @@ async fn run(
     tokio::select! {
         biased;
         is_wanted = load::load(loans, admitted, caller, body) => (!is_wanted).then_some(Event::NotNow),
-        () = cycle => Some(Event::Ungathered),
+        () = cycle => Some(Event::StopSharing),
     }
 }

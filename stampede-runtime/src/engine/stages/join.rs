@@ -4,7 +4,7 @@ use crate::engine::call::Mode;
 use crate::engine::caller::Caller;
 use crate::engine::copies;
 use crate::engine::flight::FlightKind;
-use crate::engine::machine::{Company, Event, Need};
+use crate::engine::machine::{Event, Need, Sharing};
 use crate::engine::slot::{Part, Slot};
 use crate::model::invalidation::Dependencies;
 use crate::model::value::CachedValue;
@@ -37,7 +37,7 @@ pub fn join<'a>(slots: impl Iterator<Item = &'a mut Slot>, caller: &Caller, has_
     }
 }
 
-/// A leader looks around before it goes on, since much may have happened while it waited.
+/// Checks each leader's flight and memory again, since either may have changed while it waited.
 pub fn recall<'a>(slots: impl Iterator<Item = &'a mut Slot>) {
     for slot in slots.filter(|slot| slot.need() == Need::Copy) {
         let (call, flight) = (&*slot.call, slot.flight().expect("it leads one"));
@@ -76,9 +76,9 @@ pub fn recall<'a>(slots: impl Iterator<Item = &'a mut Slot>) {
 fn flight_kind(Slot { call, machine, .. }: &Slot) -> FlightKind {
     match call.mode {
         Mode::Bypass => FlightKind::Private,
-        Mode::Forced if machine.company() == Company::Alone => FlightKind::Private,
+        Mode::Forced if machine.sharing() == Sharing::Alone => FlightKind::Private,
         Mode::Forced => FlightKind::Forced,
-        Mode::Read if machine.company() == Company::Alone => FlightKind::Second,
+        Mode::Read if machine.sharing() == Sharing::Alone => FlightKind::Second,
         // Without copies, other callers go on finding the old value in Redis, and must not wait for this.
         Mode::Read if machine.is_refresh() && !call.keeps_copies() => FlightKind::Refresh,
         Mode::Read if machine.needs_younger && call.redis().is_some() => FlightKind::Younger,

@@ -8,7 +8,7 @@ use super::{background, serve};
 use crate::engine::body::Body;
 use crate::engine::call::Mode;
 use crate::engine::caller::Caller;
-use crate::engine::machine::{Company, Event, Need};
+use crate::engine::machine::{Event, Need, Sharing};
 use crate::engine::slot::{AnySlot, Slot};
 
 /// The keys with this need that one run has room for. The others leave their flights and locks, so
@@ -21,7 +21,7 @@ pub fn next_run(slots: &mut [Slot], need: Need) -> Vec<&mut Slot> {
         if need == Need::Lock && slot.machine.attempt.wait.is_some() {
             return true;
         }
-        let is_alone = slot.machine.company() == Company::Alone;
+        let is_alone = slot.machine.sharing() == Sharing::Alone;
         if room == 0 || is_alone && !is_empty {
             slot.step(Event::NoRoom);
             return false;
@@ -59,13 +59,13 @@ pub async fn load_own(
         None => permit::try_admit(caller).await,
         admitted => admitted,
     };
-    let has_run = match admitted {
+    let may_go_on = match admitted {
         Some(admitted) => load(granted, admitted, caller, body).await,
         None => false,
     };
     for slot in slots {
         slot.take_back();
-        if !has_run {
+        if !may_go_on {
             slot.step(Event::NotNow);
         }
     }
@@ -101,18 +101,17 @@ pub async fn load<S: AnySlot>(
         .filter(|slot| run.is_own(slot))
         .for_each(|slot| serve::count_load(slot));
 
-    let ended = match body {
+    let for_caller = match body {
         _ if in_task => Box::pin(background::in_task(run, slots, admitted)).await,
         Body::InRefresh(..) => {
             match Box::pin(background::while_wanted(run, slots, admitted, async {})).await {
-                Some(ended) => ended,
+                Some(for_caller) => for_caller,
                 None => return false,
             }
         }
         _ => run.load(slots, admitted).await,
     };
-    caller.error = ended.error;
-    caller.values.extend(ended.for_caller);
+    caller.values.extend(for_caller);
     if let Some(took) = began.map(|began| call.now().since(began)) {
         caller.note_run(took, timeout.is_some_and(|timeout| took >= timeout));
     }

@@ -76,11 +76,10 @@ pub async fn queue(slots: &mut [Slot], caller: &mut Caller) -> Option<Admitted> 
         call.limits().expect("it was refused a permit"),
     );
     flights.iter().for_each(|flight| flight.set_queued(&leader));
-    caller.note_wait();
 
     // A load that it holds up may hold a lock, for which a body with a permit waits in another process.
     let unseen_wait = match call.engine.redis {
-        Some(_) => call.now() + settings.lease / 3,
+        Some(_) => call.now() + settings.cycle_wait(),
         None => Time::MAX,
     };
     let may_borrow = leader.until(&settings.clock, |held_up: &WaitingLoads| {
@@ -102,6 +101,7 @@ pub async fn queue(slots: &mut [Slot], caller: &mut Caller) -> Option<Admitted> 
         }
     };
     let admitted = loop {
+        caller.note_wait();
         // A second leader would only queue behind this one, and then load beside it.
         let now = call.now();
         flights.iter().for_each(|flight| flight.note_progress(now));
@@ -134,6 +134,6 @@ pub async fn queue(slots: &mut [Slot], caller: &mut Caller) -> Option<Admitted> 
             return None;
         }
     };
-    slots.iter_mut().for_each(|slot| slot.step(Event::Woken));
+    slots.iter_mut().for_each(|slot| slot.step(Event::Recheck));
     admitted
 }

@@ -53,7 +53,7 @@ pub async fn detach(slots: &mut [Slot], body: &Body, resolve: Resolve) {
     let body = Body::InRefresh(body.clone(), first.call.span(true, true));
     let running = (room, call.engine.refreshes.subscribe());
     driver::spawn_on(&driver::callers_runtime(), async move {
-        // If the runtime stands still and this does not move, other callers take over within a lease.
+        // If the runtime is blocked and this time is not renewed, other callers take over within a lease.
         let stay_alive = async {
             let settings = &call.engine.settings;
             while let Some(alive_until) = &alive_until {

@@ -9,6 +9,9 @@
 //! 1. its last value, if `stale_if_error` allows;
 //! 2. or else the error: as it is for the caller whose body ran, and in its shared form for the others;
 //! 3. or else, if there is no such form, another try, by its own caller and with no other call's keys.
+//!
+//! The run has the `timeout` of the caller whose body it is. A key whose own caller has time left after that is
+//! tried again. If the body panics, so does that caller, and each other key is tried again by itself.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -20,11 +23,11 @@ use super::commit;
 use super::permit::{self, Admitted};
 use crate::base::clock::Time;
 use crate::engine::answer::{Answer, CallFailure};
-use crate::engine::body::{Body, BodyRun, ItemValue, OwnError};
+use crate::engine::body::{Body, BodyRun, ItemValue};
 use crate::engine::call::Call;
 use crate::engine::caller::Caller;
 use crate::engine::context::{Collector, Context};
-use crate::engine::machine::{Company, Event};
+use crate::engine::machine::{Event, Sharing};
 use crate::engine::nesting::RunningLoad;
 use crate::engine::slot::{AnySlot, Part, Slot};
 use crate::engine::{copies, outcome};
@@ -42,22 +45,23 @@ pub struct Run {
 }
 
 /// What the body gave its own caller, besides the answers of its keys.
-#[derive(Default)]
-pub struct Ended {
-    pub error: Option<OwnError>,
-    pub for_caller: Vec<ItemValue>,
-}
+pub type ForCaller = Vec<ItemValue>;
 
 #[derive(Default)]
 struct Failure {
     /// What the caller whose body ran gets, and what the others can. With `None`, they try again.
     own: Option<CallFailure>,
     shared: Option<CallFailure>,
-    error: Option<OwnError>,
     /// Fewer items might succeed.
     may_split: bool,
     began: Time,
     dependencies: Dependencies,
+}
+
+impl Failure {
+    fn is_timeout(&self) -> bool {
+        matches!(self.shared, Some(CallFailure::Cache(_)))
+    }
 }
 
 impl Run {
@@ -86,16 +90,17 @@ impl Run {
 
     /// Whether the key is not another caller's.
     pub fn is_own(&self, slot: &Slot) -> bool {
-        slot.machine.company() != Company::Gathered || Arc::ptr_eq(&slot.call, &self.call)
+        slot.machine.sharing() != Sharing::Gathered || Arc::ptr_eq(&slot.call, &self.call)
     }
 
     /// Leaves each key done, or to be tried again. The caller's own keys come first.
-    pub async fn load<S: AnySlot>(&self, mut slots: Vec<S>, admitted: Admitted) -> Ended {
-        let mut ended = Ended::default();
-        let Some((mut failure, admitted)) =
-            self.attempt(&mut slots, &[], admitted, &mut ended).await
+    pub async fn load<S: AnySlot>(&self, mut slots: Vec<S>, admitted: Admitted) -> ForCaller {
+        let mut for_caller = ForCaller::new();
+        let Some((mut failure, admitted)) = self
+            .attempt(&mut slots, &[], admitted, &mut for_caller)
+            .await
         else {
-            return ended;
+            return for_caller;
         };
         let has_waiters =
             |slot: &S| matches!(&slot.part, Part::Leads(guard) if guard.has_waiters());
@@ -106,11 +111,11 @@ impl Run {
             // A body gives up its error when it runs again, so the caller's own half runs last.
             let mut second = slots.split_off(slots.len() / 2);
             let other =
-                Box::pin(self.attempt_again(&mut second, &slots, &admitted, &mut ended)).await;
+                Box::pin(self.attempt_again(&mut second, &slots, &admitted, &mut for_caller)).await;
             let first =
-                Box::pin(self.attempt_again(&mut slots, &second, &admitted, &mut ended)).await;
+                Box::pin(self.attempt_again(&mut slots, &second, &admitted, &mut for_caller)).await;
             match (first, other) {
-                (None, None) => return ended,
+                (None, None) => return for_caller,
                 (Some(first), None) => failure = first,
                 (None, Some(other)) => (slots, failure) = (second, Failure { own: None, ..other }),
                 (Some(first), Some(other)) => {
@@ -130,10 +135,7 @@ impl Run {
         }
         drop(admitted);
         self.fail(slots, &failure);
-        Ended {
-            error: failure.error,
-            ..ended
-        }
+        for_caller
     }
 
     async fn attempt_again<S: AnySlot>(
@@ -141,10 +143,10 @@ impl Run {
         slots: &mut Vec<S>,
         held: &[S],
         admitted: &Admitted,
-        ended: &mut Ended,
+        for_caller: &mut ForCaller,
     ) -> Option<Failure> {
         match permit::admit_again(&self.call, admitted).await {
-            Ok(admitted) => Some(self.attempt(slots, held, admitted, ended).await?.0),
+            Ok(admitted) => Some(self.attempt(slots, held, admitted, for_caller).await?.0),
             Err(refusal) => Some(Failure {
                 own: Some(CallFailure::Cache(refusal)),
                 began: self.call.now(),
@@ -161,7 +163,7 @@ impl Run {
         slots: &mut Vec<S>,
         held: &[S],
         admitted: Admitted,
-        ended: &mut Ended,
+        for_caller: &mut ForCaller,
     ) -> Option<(Failure, Admitted)> {
         let (call, engine, began) = (&self.call, &self.call.engine, self.call.now());
         let (counters, snapshot) = (&call.function().counters, engine.invalidations.snapshot());
@@ -196,7 +198,7 @@ impl Run {
                 let has_other_items = call.item.is_some() && !loaded.for_caller.is_empty();
                 commit::commit(std::mem::take(slots), loaded.values, &load, has_other_items).await;
                 // A single call cannot tell which of them it has asked for.
-                ended.for_caller.extend(
+                for_caller.extend(
                     loaded
                         .for_caller
                         .into_iter()
@@ -211,9 +213,8 @@ impl Run {
                     .into_iter()
                     .for_each(|pause| call.pause_origin(pause));
                 Failure {
-                    own: Some(CallFailure::Own),
+                    own: Some(CallFailure::Own(error.own)),
                     shared: error.shared.map(CallFailure::Shared),
-                    error: error.own,
                     may_split: error.retry_after.is_none(),
                     began,
                     dependencies,
@@ -295,6 +296,11 @@ impl Run {
         };
         for mut slot in slots {
             let (call, is_own) = (slot.call.clone(), self.is_own(&slot));
+            // A run that a long wait of its leader's has cut short says nothing of a key that came later.
+            let has_time_left = |limit: Duration| call.now() < call.arrived + limit - limit / 8;
+            if !is_own && failure.is_timeout() && call.errors.timeout.is_some_and(has_time_left) {
+                continue;
+            }
             note_failure(&call);
             let locked_at = slot.lock.take().map_or(failure.began, |lock| {
                 lock.fail();
@@ -319,7 +325,9 @@ impl Run {
                     .as_ref()
                     .filter(|shared| outcome::can_have(&call, shared)),
             };
-            slot.step(error.map_or(Event::Separated, |error| Event::Answered(failed(error))));
+            slot.step(error.map_or(Event::RestartUnshared, |error| {
+                Event::Answered(failed(error))
+            }));
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::base::clock::Time;
 use crate::engine::answer::Outcome;
 use crate::engine::caller::Caller;
 use crate::engine::flight::Flight;
-use crate::engine::machine::{Company, Event, Need};
+use crate::engine::machine::{Event, Need, Sharing};
 use crate::engine::nesting::{NestedWait, WaitingLoads};
 use crate::engine::slot::{Part, Slot};
 
@@ -93,7 +93,7 @@ pub async fn wait(slots: &mut [Slot], caller: &mut Caller, admitted: &mut Option
                 slot.step(if may_be_cycle {
                     Event::Cycle
                 } else {
-                    Event::Woken
+                    Event::Recheck
                 })
             });
         }
@@ -131,7 +131,7 @@ async fn wait_for_flight(slot: &mut Slot) -> Need {
             biased;
             Ok(own) = back => *slot = own,
             () = flight.until(|progress| progress.finished) => slot.take_outcome(),
-            () = settings.clock.sleep(settings.patience) => slot.step(Event::Separated),
+            () = settings.clock.sleep(settings.patience) => slot.step(Event::RestartUnshared),
         },
         Part::None | Part::Leads(_) => {}
     }
@@ -149,7 +149,7 @@ fn awaited(slot: &Slot) -> Option<&Arc<Flight<Outcome>>> {
 /// A run of several items waits for the inputs of all, so an item's input may be in the same run, or in one
 /// that waits for it. Any other cycle is in the data itself, and loading again would not end it.
 fn breakable(slot: &Slot) -> Option<&Arc<Flight<Outcome>>> {
-    awaited(slot).filter(|_| slot.call.item.is_some() && slot.machine.company() != Company::Alone)
+    awaited(slot).filter(|_| slot.call.item.is_some() && slot.machine.sharing() != Sharing::Alone)
 }
 
 /// `true` if a key was in a cycle.
@@ -193,7 +193,7 @@ fn until_cycle(slots: &[Slot], caller: &Caller) -> impl Future<Output = ()> + us
 /// Resolves when a lock that a key is blocked on may have been released, or with `true` when it may be in a cycle.
 ///
 /// What another process waits for cannot be seen. But a cycle needs a run of several items, so only a call that
-/// holds up such a run stops waiting, once that run has lasted a third of a lease.
+/// holds up such a run stops waiting, once that run has lasted `cycle_wait`.
 fn wait_for_locks(slots: &[Slot], caller: &Caller) -> impl Future<Output = bool> + use<> {
     let blocked = || slots.iter().filter(|slot| slot.machine.is_blocked());
     let waits = blocked().filter_map(|slot| slot.machine.attempt.wait);
@@ -219,10 +219,10 @@ fn wait_for_locks(slots: &[Slot], caller: &Caller) -> impl Future<Output = bool>
         let settings = &call.engine.settings;
         let due = |held_up: &WaitingLoads| match held_up
             .iter()
-            .filter_map(|load| load.has_several_keys)
+            .filter_map(|load| load.several_keys_since)
             .min()
         {
-            Some(began) => (began + settings.lease / 3).max(since + settings.lease / 16),
+            Some(began) => (began + settings.cycle_wait()).max(since + settings.cycle_wait() / 5),
             None => Time::MAX,
         };
         tokio::select! {
