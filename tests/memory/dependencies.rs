@@ -329,3 +329,24 @@ async fn the_cap_of_ttl_from_passes_to_every_value_made_from_it() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_comes_after_an_inner_value_has_ended_does_not_share_the_load_that_read_it() {
+    #[cached(ttl = "1h", ttl_from = |_| ms(100), skip(origin))]
+    async fn link(origin: &Origin) -> u32 {
+        origin.read().await
+    }
+    #[cached(ttl = "1h", skip(origin))]
+    async fn page(origin: &Origin) -> u32 {
+        let link = link(origin).await;
+        tokio::time::sleep(ms(500)).await;
+        link
+    }
+
+    let (_cache, origin) = (testing::fresh(), Origin::instant());
+    let after = async |wait| {
+        tokio::time::sleep(ms(wait)).await;
+        page(&origin).await
+    };
+    assert_eq!(tokio::join!(after(0), after(50), after(400)), (1, 1, 2));
+}

@@ -346,13 +346,13 @@ async fn an_id_that_panics_takes_down_no_caller_but_its_own_and_the_one_that_ran
         let rows = rows.clone();
         let query = async |ids: Vec<u32>| {
             sleep(LOAD).await;
-            assert!(!ids.contains(&19), "19 is malformed");
+            assert!(!ids.contains(&10), "10 is malformed");
             Ok::<_, String>(Vec::from_iter(ids.into_iter().map(|id| (id, id))))
         };
         tokio::spawn(async move { rows.keys([id]).gather().get(query).await })
     };
     let answers = join_all((0..20).map(single)).await;
-    assert!(answers[19].is_err());
+    assert!(answers[10].is_err());
     assert!(answers.iter().filter(|it| it.is_err()).count() <= 2);
 }
 

@@ -105,6 +105,8 @@ pub async fn commit<S: AnySlot>(
         }
         // Callers went on joining while Redis was told, and the value may not have lasted until then.
         let good_until = good_until.min(cached.expiry.stale.max(load.ended));
+        // What it was made from may have ended while its body ran.
+        let good_until = good_until.min(cached.expiry.cap);
         let is_shared = !is_doubtful(call, &cached.value);
         let answer = Answer::value(cached, Source::Load);
         match is_shared {
