@@ -42,7 +42,7 @@ pub fn check(facts: &Facts, report: Report) {
             };
             let ran_alone = loads[..place - 1]
                 .iter()
-                .all(|(_, it)| it.end().ms + facts.slack < first.began.ms);
+                .all(|(_, it)| it.end().ms + facts.slack < facts.first_run(first).began.ms);
             if first.end() < facts.first_run(second).began && ran_alone {
                 if key.is_still_fresh(first, second) {
                     complain(
@@ -103,6 +103,12 @@ impl KeyFacts<'_> {
                     && run.began.ms + LEASE / 3 <= until
                     && until.saturating_sub(facts.slack) <= run.end().ms
             });
+        // A process waits out two loads that leave it nothing, and then loads beside the third.
+        let asked = self.busy_since(from);
+        let has_ended = |(_, load): &(usize, &Load)| (asked..=until).contains(&load.end().ms);
+        let has_waited_enough = first.process != second.process
+            && facts.loads_of(self.key).filter(has_ended).count() >= 2
+            && (self.is_written(asked, until) || facts.is_disturbed(asked, until));
         let has_own_flights = first.process != second.process || function.tier == Tier::Redis;
 
         !facts.is_for_a_read(first)
@@ -113,6 +119,7 @@ impl KeyFacts<'_> {
             || from + PATIENCE <= until
             || is_recursive
             || may_be_in_cycle
+            || has_waited_enough
             || self.is_written(from, until)
             || facts.loads_of(self.key).any(came_to_nothing)
     }

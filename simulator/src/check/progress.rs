@@ -291,14 +291,13 @@ fn missed_deadline(facts: &Facts, index: usize, call: &Call) -> Option<&'static 
         return None;
     }
     let max_wait = function.max_wait?;
-    let allowed = max_wait
-        + facts.slack
-        + own()
-            .map(|load| {
-                length(load)
-                    + facts.slack
-                    + Millis::from(facts.first_run(load).began < load.began) * max_wait
-            })
-            .sum::<Millis>();
+    // The halves of another caller's run wait on that caller's `max_wait`.
+    let is_split_by_another = |load: &Load| {
+        load.what.call != index && !load.succeeded() && facts.first_run(load).began == load.began
+    };
+    let time_in = |load: &Load| {
+        length(load) + facts.slack + Millis::from(is_split_by_another(load)) * max_wait
+    };
+    let allowed = max_wait + facts.slack + own().map(time_in).sum::<Millis>();
     (ended - began > allowed).then_some("`max_wait`")
 }

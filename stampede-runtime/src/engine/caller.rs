@@ -79,7 +79,7 @@ impl Caller {
         flights: impl Iterator<Item = &'a Arc<Flight<Outcome>>>,
     ) -> Arc<RunningLoad> {
         let leader = RunningLoad::new(self.outer(), None, None);
-        flights.for_each(|flight| flight.set_load(&leader));
+        flights.for_each(|flight| flight.add_load(&leader));
         leader
     }
 
@@ -115,6 +115,10 @@ impl Caller {
         } else {
             timeout
         })
+    }
+
+    pub fn wait_left(&self) -> Option<Duration> {
+        (self.overloaded < Time::MAX).then(|| self.overloaded.since(self.call.now()))
     }
 
     pub fn has_deadlines(&self) -> bool {

@@ -14,6 +14,7 @@ use std::sync::Mutex;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::sync::TryAcquireError;
 #[cfg(not(test))]
 use tokio::sync::{Notify, Semaphore};
@@ -69,8 +70,8 @@ struct FlightState {
     progress: FlightProgress,
     /// If there is one, the leader is overdue past this time too.
     alive_until: Option<Arc<AtomicTime>>,
-    /// The latest to begin.
-    load: Weak<RunningLoad>,
+    /// One for each leader.
+    loads: SmallVec<[Weak<RunningLoad>; 1]>,
     nested_waits: NestedWaits,
     /// It is alive while the leader is queued for a permit.
     queued: Weak<RunningLoad>,
@@ -194,16 +195,17 @@ impl<T> Flight<T> {
         locked(self.state.lock()).progress.at = now;
     }
 
-    /// Whether its load is one of these.
+    /// Whether a load of its is one of these.
     pub(super) fn is_among(&self, loads: &WaitingLoads) -> bool {
-        let load = locked(self.state.lock()).load.upgrade();
-        load.is_some_and(|load| loads.contains(&load))
+        let own = locked(self.state.lock()).loads.clone();
+        (own.iter().filter_map(Weak::upgrade)).any(|load| loads.contains(&load))
     }
 
     /// The load learns of every nested call that waits here, now or later.
-    pub(super) fn set_load(&self, load: &Arc<RunningLoad>) {
+    pub(super) fn add_load(&self, load: &Arc<RunningLoad>) {
         let mut state = locked(self.state.lock());
-        state.load = Arc::downgrade(load);
+        state.loads.retain(|load| load.strong_count() > 0);
+        state.loads.push(Arc::downgrade(load));
         (state.nested_waits.live()).for_each(|wait| load.add_wait(&wait));
     }
 
@@ -215,7 +217,7 @@ impl<T> Flight<T> {
     pub(super) fn add_nested_wait(&self, wait: &Arc<NestedWait>) {
         let mut state = locked(self.state.lock());
         state.nested_waits.add(wait);
-        state.load.upgrade().inspect(|load| load.add_wait(wait));
+        (state.loads.iter().filter_map(Weak::upgrade)).for_each(|load| load.add_wait(wait));
     }
 }
 

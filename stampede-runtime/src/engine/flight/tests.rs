@@ -346,7 +346,7 @@ fn a_load_learns_of_a_nested_wait_whichever_begins_first() {
             waiter.flight().add_nested_wait(&wait);
             wait
         });
-        leader.flight().set_load(&load);
+        leader.flight().add_load(&load);
         let _wait = waiting.join().unwrap();
         assert!(WaitingLoads::find(&load).contains(&outer));
     });

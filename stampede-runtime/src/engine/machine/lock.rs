@@ -15,8 +15,9 @@ pub(in crate::engine) struct LockAttempt {
     pub variant_slot: u8,
     /// A value that the key has seen and cannot use.
     pub reject: Option<Token>,
-    /// It loads even if another process has the lock.
-    pub bypasses: bool,
+    /// For either reason, it loads even if another process has the lock.
+    pub is_in_cycle: bool,
+    pub has_waited_enough: bool,
     pub steal_from: Option<Token>,
     pub wait: Option<LockWait>,
 }
@@ -55,6 +56,16 @@ impl LockAttempt {
         has_next
     }
 
+    pub fn bypasses(&self) -> bool {
+        self.is_in_cycle || self.has_waited_enough
+    }
+
+    /// Loads that end while it queues for a permit are not ones that it has waited for.
+    pub(super) fn note_queued(&mut self) {
+        self.has_waited_enough = false;
+        (self.wait.iter_mut()).for_each(|wait| wait.loads_ended = u64::MAX);
+    }
+
     /// `false` if it has waited long enough, and its next request asks for more.
     pub(super) fn waits_for(
         &mut self,
@@ -79,7 +90,7 @@ impl LockAttempt {
         // An invalidation starts the count anew.
         wait.loads_ended = wait.loads_ended.min(holder.loads_ended);
         if holder.loads_ended - wait.loads_ended >= MAX_LOADS_WAITED_FOR {
-            self.bypasses = true;
+            self.has_waited_enough = true;
             return false;
         }
         if wait.since + patience <= now {

@@ -218,7 +218,7 @@ impl Machine {
             (Joining | Waiting, Event::Led) => Recalling,
             (Joining | Recalling, Event::Followed) => self.served_last().unwrap_or(Waiting),
             (Waiting | Lent, Event::Cycle) => {
-                self.attempt.bypasses = true;
+                self.attempt.is_in_cycle = true;
                 self.go_on(Sharing::Alone, Joining)
             }
 
@@ -241,7 +241,7 @@ impl Machine {
                 false => Locking,
             },
             (Blocked, Event::Cycle) => {
-                self.attempt.bypasses = true;
+                self.attempt.is_in_cycle = true;
                 Recalling
             }
             (Gathering | Locking | Blocked | Granted | Queued, Event::Recheck) => Recalling,
@@ -251,7 +251,10 @@ impl Machine {
             // A refresh never queues, so callers without a value come first.
             (_, Event::NotNow) if self.is_refresh() => return self.postpone_refresh(0.0),
             // A lock held in the queue would keep processes with free permits from loading.
-            (Granted, Event::NotNow) => Queued,
+            (Granted, Event::NotNow) => {
+                self.attempt.note_queued();
+                Queued
+            }
             // The driver tells all keys of a call what concerns only some.
             _ => return Action::None,
         };

@@ -251,7 +251,7 @@ fn a_key_for_a_later_run_holds_nothing_meanwhile() {
 fn a_key_loads_beside_other_processes_after_two_of_their_loads_gave_it_nothing() {
     let mut machine = missing(Sharing::OwnCall);
     for (holder, need) in [(5, Need::Others), (6, Need::Others), (7, Need::Lock)] {
-        assert!(!machine.attempt.bypasses);
+        assert!(!machine.attempt.bypasses());
         walk(&mut machine, [(busy(holder, holder, 0), need)]);
         walk(
             &mut machine,
@@ -261,7 +261,7 @@ fn a_key_loads_beside_other_processes_after_two_of_their_loads_gave_it_nothing()
             ],
         );
     }
-    assert!(machine.attempt.bypasses);
+    assert!(machine.attempt.bypasses());
 }
 
 #[test]
@@ -307,7 +307,7 @@ fn a_key_in_a_cycle_loads_alone_and_without_the_lock() {
         (Event::RestartUnshared, Need::Flight),
     ];
     walk(&mut machine, steps);
-    assert!(machine.sharing() == Sharing::Alone && machine.attempt.bypasses);
+    assert!(machine.sharing() == Sharing::Alone && machine.attempt.bypasses());
 }
 
 fn any_event(random: &mut fastrand::Rng) -> Event {

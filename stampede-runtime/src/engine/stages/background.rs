@@ -56,7 +56,7 @@ pub async fn in_task<S: AnySlot>(run: Run, slots: Vec<S>, admitted: Admitted) ->
     tokio::select! {
         biased;
         ended = ended => ended,
-        () = overtaken => ForCaller::new(),
+        () = overtaken => ForCaller::default(),
     }
 }
 

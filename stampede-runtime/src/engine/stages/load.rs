@@ -111,8 +111,8 @@ pub async fn load<S: AnySlot>(
         }
         _ => run.load(slots, admitted).await,
     };
-    caller.values.extend(for_caller);
-    if let Some(took) = began.map(|began| call.now().since(began)) {
+    caller.values.extend(for_caller.values);
+    if let Some(took) = began.map(|began| call.now().since(began + for_caller.waited)) {
         caller.note_run(took, timeout.is_some_and(|timeout| took >= timeout));
     }
     true

@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::give_up::give_up;
 use crate::base::clock::Time;
@@ -35,7 +36,11 @@ pub async fn try_admit(caller: &Caller) -> Option<Admitted> {
 }
 
 /// Leave for one more run, on a permit that its caller has. A rate or a pause can still keep it waiting.
-pub async fn admit_again(call: &Call, Admitted(own): &Admitted) -> Result<Admitted, Error> {
+pub async fn admit_again(
+    call: &Call,
+    Admitted(own): &Admitted,
+    max_wait: Option<Duration>,
+) -> Result<Admitted, Error> {
     let Some((limits, own)) = call.limits().zip(own.as_ref()) else {
         return Ok(Admitted(None));
     };
@@ -45,10 +50,7 @@ pub async fn admit_again(call: &Call, Admitted(own): &Admitted) -> Result<Admitt
         waits: true,
         is_refusable: call.errors.converts,
     };
-    let deadline = call
-        .errors
-        .max_wait
-        .map_or(Time::MAX, |limit| call.now() + limit);
+    let deadline = max_wait.map_or(Time::MAX, |limit| call.now() + limit);
     let permit = call
         .engine
         .settings

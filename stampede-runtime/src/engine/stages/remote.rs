@@ -162,7 +162,7 @@ fn lock_request<'a>(slot: &'a Slot, caller: &Caller) -> LockRequest<'a> {
         intent: match call.mode {
             Mode::Forced => Intent::Replace,
             _ if machine.is_refresh() => Intent::Refresh,
-            _ if attempt.bypasses || has_failed => Intent::BypassLock,
+            _ if attempt.bypasses() || has_failed => Intent::BypassLock,
             _ => Intent::Wait,
         },
         reject: attempt.reject.or(refreshed.and_then(|last| last.id)),

@@ -42,10 +42,17 @@ pub struct Run {
     body: Body,
     span: Span,
     timeout: Option<Duration>,
+    /// What is left of its caller's `max_wait`.
+    max_wait: Option<Duration>,
 }
 
-/// What the body gave its own caller, besides the answers of its keys.
-pub type ForCaller = Vec<ItemValue>;
+/// What a run leaves its own caller, besides the answers of its keys.
+#[derive(Default)]
+pub struct ForCaller {
+    pub values: Vec<ItemValue>,
+    /// How long its halves waited to start.
+    pub waited: Duration,
+}
 
 #[derive(Default)]
 struct Failure {
@@ -85,6 +92,7 @@ impl Run {
             body: body.clone(),
             span,
             timeout,
+            max_wait: caller.wait_left(),
         }
     }
 
@@ -95,7 +103,7 @@ impl Run {
 
     /// Leaves each key done, or to be tried again. The caller's own keys come first.
     pub async fn load<S: AnySlot>(&self, mut slots: Vec<S>, admitted: Admitted) -> ForCaller {
-        let mut for_caller = ForCaller::new();
+        let mut for_caller = ForCaller::default();
         let Some((mut failure, admitted)) = self
             .attempt(&mut slots, &[], admitted, &mut for_caller)
             .await
@@ -145,7 +153,13 @@ impl Run {
         admitted: &Admitted,
         for_caller: &mut ForCaller,
     ) -> Option<Failure> {
-        match permit::admit_again(&self.call, admitted).await {
+        let (began, left) = (
+            self.call.now(),
+            self.max_wait.map(|it| it.saturating_sub(for_caller.waited)),
+        );
+        let admitted = permit::admit_again(&self.call, admitted, left).await;
+        for_caller.waited += self.call.now().since(began);
+        match admitted {
             Ok(admitted) => Some(self.attempt(slots, held, admitted, for_caller).await?.0),
             Err(refusal) => Some(Failure {
                 own: Some(CallFailure::Cache(refusal)),
@@ -198,7 +212,7 @@ impl Run {
                 let has_other_items = call.item.is_some() && !loaded.for_caller.is_empty();
                 commit::commit(std::mem::take(slots), loaded.values, &load, has_other_items).await;
                 // A single call cannot tell which of them it has asked for.
-                for_caller.extend(
+                for_caller.values.extend(
                     loaded
                         .for_caller
                         .into_iter()
@@ -277,7 +291,7 @@ impl Run {
         );
         for flight in slots.iter().chain(held).filter_map(|slot| slot.flight()) {
             flight.note_progress(began);
-            flight.set_load(&running);
+            flight.add_load(&running);
         }
         let context = Context {
             collector: Some(collector.clone()),

@@ -86,7 +86,9 @@ redis.call('PEXPIRE', KEYS[1], string.format('%d', (math.max(last_end, paused, n
 
 -- Others are woken when this request has changed something and leaves room to work, or has news of a pause.
 local has_changed = has_released or granted + lent > 0 or before.waited and not waits
-local has_room = others.working + working < limit and (starts > granted + lent or others.resuming > 0)
+-- One who found every permit taken has not been told when the rate next allows a start.
+local was_full = others.working + others.spare + before.working + before.spare >= limit
+local has_room = others.working + working < limit and (starts > granted + lent or others.resuming > 0 or was_full)
 local wakes = #waiters > 0 and (is_new_pause or has_changed and has_room)
 local unsent = wakes and type(redis.pcall('PUBLISH', ARGV[13], ARGV[14])) ~= 'number'
 local next_in = math.max(next_start - tolerance - now, 0)
