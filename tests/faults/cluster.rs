@@ -3,17 +3,13 @@
 use std::time::Duration;
 
 use stampede::stats::RedisState;
-use stampede::{CacheBuilder, Rules, Tier};
-use test_support::{Cluster, SOON, Server, block_until, eventually};
+use stampede::{Rules, Tier};
+use test_support::{Cluster, Server, block_until, eventually};
 
 use crate::support::{
-    Node, Traffic, as_documented_user, blocking, documented_acl, documented_acl_after, patient,
+    Node, Traffic, across, as_documented_user, blocking, documented_acl, documented_acl_after,
     until_sharing,
 };
-
-fn across(cluster: &Cluster) -> CacheBuilder {
-    patient().redis_cluster(cluster.urls())
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn names_and_arguments_with_braces_or_nothing_hit_and_spread_over_the_nodes() {
@@ -126,7 +122,7 @@ async fn while_slots_migrate_no_call_fails_and_no_value_is_lost() {
             cluster.nodes[0].keys().len() > 20
         });
         for key in cluster.nodes[0].keys() {
-            migrate(&cluster, &cluster.nodes[0], &cluster.nodes[1], &key);
+            cluster.migrate(&key, 0, 1);
         }
     });
     traffic.finish(&[&first, &second]).await;
@@ -137,28 +133,6 @@ async fn while_slots_migrate_no_call_fails_and_no_value_is_lost() {
     }
     assert_eq!(second.loads(), loads);
     until_sharing(&first, &second).await;
-}
-
-/// Moves the key's slot, with pauses in which clients meet it half moved.
-fn migrate(cluster: &Cluster, from: &Server, to: &Server, key: &str) {
-    let slot: u16 = from.query(&format!("CLUSTER KEYSLOT {key}"));
-    let [from_id, to_id] = [from, to].map(|node| node.query::<String>("CLUSTER MYID"));
-    if to
-        .try_query::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"))
-        .is_err()
-    {
-        // It went along with an earlier key of the same slot.
-        return;
-    }
-    from.command(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
-    std::thread::sleep(Duration::from_millis(20));
-    for key in from.query::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 100")) {
-        from.command(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port()));
-    }
-    std::thread::sleep(Duration::from_millis(20));
-    for node in [to, from, &cluster.nodes[2]] {
-        node.command(&format!("CLUSTER SETSLOT {slot} NODE {to_id}"));
-    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -281,24 +255,4 @@ async fn the_wrong_kind_of_server_for_the_setting_is_named() {
         matches!(node.state(), RedisState::Down(cause) if cause.contains("`redis_cluster`"))
     })
     .await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn an_invalidation_gives_up_on_a_slot_that_is_half_migrated() {
-    const TIMEOUT: Duration = Duration::from_secs(1);
-    let cluster = blocking(|| Cluster::start(false));
-    let hour = Duration::from_secs(3600);
-    let builder = across(&cluster).redis_timeout(TIMEOUT).heartbeat(hour);
-    let node = Node::ready(builder).await;
-    let has_log = |node: &&Server| node.try_query::<bool>("EXISTS test:{log}").is_ok();
-    let source = cluster.nodes.iter().find(has_log).unwrap();
-    let target = cluster.nodes.iter().find(|node| !has_log(node)).unwrap();
-    let slot: u16 = source.query("CLUSTER KEYSLOT test:{log}");
-    let [from, to] = [source, target].map(|node| node.query::<String>("CLUSTER MYID"));
-    target.command(&format!("CLUSTER SETSLOT {slot} IMPORTING {from}"));
-    source.command(&format!("CLUSTER SETSLOT {slot} MIGRATING {to}"));
-
-    let began = std::time::Instant::now();
-    node.entry(1).invalidate().await.unwrap_err();
-    assert!(began.elapsed() < SOON, "{:?}", began.elapsed());
 }

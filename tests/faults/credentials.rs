@@ -54,18 +54,19 @@ async fn open_connections_log_in_again_before_their_token_expires() {
     for next in 1..3 {
         issue(&server, next);
         token.store(next, SeqCst);
-        eventually("the same connections have the new token", async || {
-            connections(&server, next) == opened
+        // A subscribed connection accepts no login, so that one is replaced.
+        eventually("both connections have the new token", async || {
+            connections(&server, next).len() == 2 && connections(&server, next - 1).is_empty()
         })
         .await;
         revoke(&server, next - 1);
         until_sharing(&peer, &node).await;
     }
-    assert_eq!(connections(&server, 2), opened);
-    assert_eq!(
-        server.query::<(String, u32)>("PUBSUB NUMSUB shop:events").1,
-        2
-    );
+    assert!(connections(&server, 2).iter().any(|id| opened.contains(id)));
+    eventually("both caches are subscribed", async || {
+        server.query::<(String, u32)>("PUBSUB NUMSUB shop:events").1 == 2
+    })
+    .await;
     assert_eq!(node.state(), RedisState::Connected);
     assert!(!node.loads_for(1).await);
     assert_eq!(server.query::<Vec<redis::Value>>("ACL LOG"), []);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use test_support::Server;
+use test_support::{Server, eventually};
 use tokio::time::sleep;
 
 use crate::rows::{COPIED, Origin, Rows, warm_keys};
@@ -48,4 +48,24 @@ async fn copies_are_kept_while_redis_evicts_the_keys_that_expire_first() {
 #[tokio::test(flavor = "multi_thread")]
 async fn copies_are_kept_while_redis_evicts_the_keys_that_were_used_least_recently() {
     copies_survive_eviction_by("volatile-lru").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn without_info_the_loss_of_all_keys_ends_the_copies_one_by_one() {
+    const OFFLINE_TTL: Duration = Duration::from_secs(16);
+    let (server, origin) = (Server::start(), Origin::default());
+    server.command("ACL SETUSER shop on >password ~* &* +@all -info");
+    let url = server.url().replace("//", "//shop:password@");
+    let rows = Rows::ready(on(url).offline_ttl(OFFLINE_TTL), &origin).await;
+    rows.warm(&COPIED, warm_keys()).await;
+
+    server.command("FLUSHALL");
+    let is_denied = async || !server.query::<Vec<redis::Value>>("ACL LOG").is_empty();
+    eventually("the cache has asked whether Redis is full", is_denied).await;
+    sleep(Duration::from_millis(100)).await;
+    rows.old_values(&COPIED, warm_keys()).await;
+    assert_eq!(origin.loads(warm_keys()), 0);
+
+    origin.write(0);
+    rows.until_up_to_date(&COPIED, 0..1).await;
 }

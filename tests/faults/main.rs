@@ -5,6 +5,8 @@ mod credentials;
 mod eviction;
 mod gaps;
 mod lifecycle;
+mod neighbours;
+mod nodes;
 mod outages;
 mod queue;
 mod refusals;

@@ -262,3 +262,22 @@ async fn a_steady_stream_of_invalidations_does_not_keep_a_cache_from_reconnectin
         () = node.until_connected() => assert_eq!(node.state(), RedisState::Connected),
     }
 }
+
+#[tokio::test]
+async fn the_warning_of_an_outage_gives_its_cost_and_the_remedies() {
+    logs("");
+    let mut server = Server::start();
+    let builder = on(server.url()).namespace("costly-outage");
+    let node = Node::ready(builder.offline_ttl(Duration::from_secs(40))).await;
+    for key in 0..300 {
+        node.get(key).await;
+    }
+    server.kill();
+    node.until_down().await;
+    let warning = logs("costly-outage").pop().unwrap();
+    let cost = "over 20s, this process's 300 copies will cost up to 10 loads a second";
+    assert!(
+        warning.contains(cost) && warning.contains("raise `offline_ttl` or give the origin limits"),
+        "{warning}"
+    );
+}

@@ -257,3 +257,28 @@ async fn pub_sub_is_taken_up_once_it_is_allowed() {
     server.command("ACL SETUSER shop allchannels");
     node.until_connected().await;
 }
+
+#[tokio::test]
+async fn a_redis_that_wants_more_replicas_is_asked_again_on_the_same_connections() {
+    let server = Server::start();
+    let (first, second) = (
+        Node::ready(on(server.url())).await,
+        Node::ready(on(server.url())).await,
+    );
+    let mut redis = server.connect();
+    let mut connections = || {
+        let info: redis::InfoDict = redis::cmd("INFO").query(&mut redis).unwrap();
+        info.get::<u64>("total_connections_received").unwrap()
+    };
+    server.command("CONFIG SET min-replicas-to-write 1");
+    let before = connections();
+
+    first.entry(1).invalidate().await.unwrap_err();
+    assert!(first.until_down().await.contains("NOREPLICAS"));
+    for _ in 0..5 {
+        first.cache.ready().await.unwrap_err();
+    }
+    assert_eq!(connections(), before);
+    server.command("CONFIG SET min-replicas-to-write 0");
+    until_sharing(&first, &second).await;
+}

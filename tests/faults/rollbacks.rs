@@ -8,7 +8,7 @@ use test_support::{Cluster, Proxy, Sentinels, Server, block_until, eventually};
 use tokio::time::sleep;
 
 use crate::rows::{COLD, HOUR, Origin, Rows};
-use crate::support::{blocking, on, patient};
+use crate::support::{across, blocking, on, patient, primary_that};
 
 const SHARED: [Tier; 2] = [Tier::Both, Tier::Redis];
 const KEYS: Range<u64> = 0..100;
@@ -200,16 +200,6 @@ async fn a_planned_failover_under_sentinels_undoes_no_invalidation() {
     assert_eq!(origin.loads(ROWS), written.count());
 }
 
-fn across(cluster: &Cluster) -> CacheBuilder {
-    patient().redis_cluster(cluster.urls())
-}
-
-fn primary_that(holds_log: bool, cluster: &Cluster) -> usize {
-    let has_log = |node: &Server| node.try_query::<bool>("EXISTS test:{log}").is_ok();
-    let chosen = |node: &Server| has_log(node) == holds_log;
-    cluster.nodes.iter().position(chosen).unwrap()
-}
-
 /// Restarts from a snapshot either the primary that holds the log, or one that does not.
 async fn a_cluster_primary_is_repaired(holds_log: bool) {
     let (mut cluster, origin) = (blocking(|| Cluster::start(false)), Origin::default());
@@ -246,13 +236,7 @@ async fn a_cluster_failover_that_breaks_no_connection_undoes_no_invalidation() {
     primary.command("CLIENT KILL TYPE replica");
     change(&origin, &writer).await;
 
-    replica.command("CLUSTER FAILOVER TAKEOVER");
-    let id: String = replica.query("CLUSTER MYID");
-    let knows = |node: &Server| {
-        let nodes: String = node.query("CLUSTER NODES");
-        (nodes.lines()).any(|line| line.starts_with(&id) && line.contains("master"))
-    };
-    eventually("every node knows", async || cluster.nodes.iter().all(knows)).await;
+    take_over(&cluster, replica).await;
     assert_repaired(&origin, &writer, across(&cluster)).await;
 }
 
@@ -343,29 +327,59 @@ async fn a_cluster_primarys_snapshot_from_before_the_sender_started_undoes_no_in
     assert_repaired(&origin, &writer, across(&cluster)).await;
 }
 
+/// The first primary that lacks the log gives away the slots of its checkpoint and of half of its entries.
 #[tokio::test(flavor = "multi_thread")]
-async fn a_cluster_primarys_snapshot_from_the_last_release_undoes_no_invalidation() {
-    for holds_log in [true, false] {
-        let (mut cluster, origin) = (blocking(|| Cluster::start(false)), Origin::default());
-        let earlier = Rows::ready(across(&cluster), &origin).await;
-        earlier.warm(&SHARED, KEYS).await;
-        earlier.cache.shutdown().await;
-        // That release writes neither checkpoints nor a log, and keeps the pulse for a day.
-        let node = primary_that(holds_log, &cluster);
-        for node in &cluster.nodes {
-            for key in node.keys() {
-                if key.contains("checkpoint") || key.contains("{log}") {
-                    node.command(&format!("DEL {key}"));
-                } else if key.ends_with("pulse") {
-                    node.command(&format!("EXPIRE {key} 86000"));
-                }
-            }
-        }
-        cluster.nodes[node].command("SAVE");
-        let writer = Rows::ready(across(&cluster), &origin).await;
-        change(&origin, &writer).await;
+async fn a_reshard_and_then_a_failover_undo_no_invalidation() {
+    let (cluster, origin) = (blocking(|| Cluster::start(true)), Origin::default());
+    let writer = Rows::ready(across(&cluster), &origin).await;
+    writer.warm(&SHARED, KEYS).await;
+    let node = primary_that(false, &cluster);
+    let (primary, replica) = (&cluster.nodes[node], &cluster.nodes[node + 3]);
+    let checkpoints = || primary.query::<Vec<String>>("KEYS test:checkpoint:*");
+    eventually("it has a checkpoint", async || checkpoints().len() == 2).await;
 
-        blocking(|| cluster.nodes[node].restart());
-        assert_repaired(&origin, &writer, across(&cluster)).await;
+    let entries = primary
+        .query::<Vec<String>>("KEYS test:Both:*")
+        .into_iter()
+        .step_by(2);
+    for key in checkpoints().into_iter().take(1).chain(entries) {
+        cluster.migrate(&key, node, (node + 1) % 3);
+        writer.invalidate(Tier::Both, COLD).await.unwrap();
     }
+    blocking(|| until_replicated(primary, replica));
+    primary.command("ACL SETUSER default -psync -sync");
+    primary.command("CLIENT KILL TYPE replica");
+    change(&origin, &writer).await;
+    // Wherever the checkpoint is now, it is to be later than the invalidations.
+    let writes = || {
+        cluster.nodes[..3]
+            .iter()
+            .map(|it| it.calls("set"))
+            .collect::<Vec<_>>()
+    };
+    let before = writes();
+    eventually("each node has had checks", async || {
+        writes()
+            .iter()
+            .zip(&before)
+            .all(|(now, before)| *now >= before + 4)
+    })
+    .await;
+
+    take_over(&cluster, replica).await;
+    eventually("the failover is noticed", async || {
+        replica.calls("eval") > 0
+    })
+    .await;
+    assert_repaired(&origin, &writer, across(&cluster)).await;
+}
+
+async fn take_over(cluster: &Cluster, replica: &Server) {
+    replica.command("CLUSTER FAILOVER TAKEOVER");
+    let id: String = replica.query("CLUSTER MYID");
+    let knows = |node: &Server| {
+        let nodes: String = node.query("CLUSTER NODES");
+        (nodes.lines()).any(|line| line.starts_with(&id) && line.contains("master"))
+    };
+    eventually("every node knows", async || cluster.nodes.iter().all(knows)).await;
 }

@@ -58,7 +58,7 @@ impl Origin {
         table.versions.get(&key).copied().unwrap_or(0)
     }
 
-    fn load(&self, key: u64) -> u64 {
+    pub fn load(&self, key: u64) -> u64 {
         self.0.lock().unwrap().loads.push((Instant::now(), key));
         self.version(key)
     }

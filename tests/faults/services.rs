@@ -1,10 +1,11 @@
 //! Proxies and hosted services that look like one server and are not.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use stampede::stats::RedisState;
 use stampede::{CacheBuilder, cached};
-use test_support::{Cluster, Twemproxy, eventually};
+use test_support::{Cluster, Server, Twemproxy, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -155,4 +156,32 @@ async fn rename_publish(mut client: TcpStream, port: u16) -> std::io::Result<()>
         ended = rename => ended,
         ended = tokio::io::copy(&mut replies, &mut to_client) => ended.map(drop),
     }
+}
+
+/// ElastiCache Serverless allows 3,999.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_value_with_thousands_of_dependencies_needs_no_request_with_as_many_arguments() {
+    #[cached(ttl = "1h", batch(id in ids), cache = node.cache, skip(node), tier = "memory")]
+    async fn rows(node: &Node, ids: Vec<u32>) -> HashMap<u32, u32> {
+        ids.into_iter().map(|id| (id, id)).collect()
+    }
+    #[cached(ttl = "1h", cache = node.cache, skip(node))]
+    async fn report(node: &Node) -> usize {
+        node.uncopied(fastrand::u64(..1 << 40)).await;
+        rows(node, (0..4500).collect()).await.len()
+    }
+
+    let server = Server::with("slowlog-log-slower-than 0\nslowlog-max-len 100000");
+    let (first, second) = (
+        Node::ready(on(server.url())).await,
+        Node::ready(on(server.url())).await,
+    );
+    assert_eq!((report(&first).await, report(&second).await), (4500, 4500));
+    assert_eq!(second.loads(), 0);
+    // The slow log shows 31 arguments, and then how many more there were.
+    let log = format!("{:?}", server.query::<redis::Value>("SLOWLOG GET 100000"));
+    let counts = log
+        .split("... (")
+        .filter_map(|it| it.split_once(" more arguments")?.0.parse().ok());
+    assert!((900..3900).contains(&counts.max().unwrap_or(0)));
 }

@@ -255,7 +255,7 @@ async fn a_queue_that_would_let_leases_lapse_keeps_further_calls_out_of_it() {
 #[tokio::test(flavor = "multi_thread")]
 async fn so_does_one_that_forms_between_two_requests_of_a_heartbeat() {
     a_long_queue_opens_the_breaker(async |server, proxy| {
-        // The heartbeat that makes a new log goes on to read the pulse, once it has its reply.
+        // The heartbeat that makes a new log goes on to read the marker, once it has its reply.
         proxy.latency(TIMEOUT / 3);
         server.command("DEL test:{log}");
         eventually("there is a new log", async || {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use stampede::stats::RedisState;
 use stampede::{Cache, CacheBuilder, cached};
-use test_support::{LONG_LEASE, PATIENT, SOON, eventually};
+use test_support::{Cluster, LONG_LEASE, PATIENT, SOON, Server, eventually};
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::rows::HOUR;
@@ -31,6 +31,16 @@ pub fn patient() -> CacheBuilder {
 
 pub fn on(url: impl AsRef<str>) -> CacheBuilder {
     patient().redis(url)
+}
+
+pub fn across(cluster: &Cluster) -> CacheBuilder {
+    patient().redis_cluster(cluster.urls())
+}
+
+pub fn primary_that(holds_log: bool, cluster: &Cluster) -> usize {
+    let has_log = |node: &Server| node.try_query::<bool>("EXISTS test:{log}").is_ok();
+    let chosen = |node: &Server| has_log(node) == holds_log;
+    cluster.nodes.iter().position(chosen).unwrap()
 }
 
 const OPERATING: &str = include_str!("../../docs/operating.md");
@@ -128,7 +138,7 @@ impl Node {
         let mut cause = String::new();
         eventually("the cache knows that Redis is down", async || {
             match self.state() {
-                RedisState::Down(reason) => {
+                RedisState::Down(reason) | RedisState::Degraded(reason) => {
                     cause = reason;
                     true
                 }

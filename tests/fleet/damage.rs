@@ -126,10 +126,10 @@ async fn foreign_data_under_an_entry_does_not_stop_invalidate_expire_or_set() {
 }
 
 #[tokio::test]
-async fn foreign_data_under_the_pulse_stops_neither_a_new_cache_nor_the_noticing_of_a_flush() {
+async fn foreign_data_under_the_marker_stops_neither_a_new_cache_nor_the_noticing_of_a_flush() {
     for foreign in FOREIGN {
         let fleet = Fleet::start();
-        replace(&fleet, "shop:pulse", foreign);
+        replace(&fleet, "shop:{log}:marker", foreign);
         let node = fleet.node().await;
         assert_eq!(row(&node).await, Ok(1));
         fleet.assert_every_key_expires();

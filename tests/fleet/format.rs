@@ -60,7 +60,7 @@ async fn keys_fields_and_values_are_written_as_ever() {
     user(&fleet.node().await, 7, "ada").await;
     let mut redis = fleet.server.connect();
 
-    let mut expected = vec![entry_key(), "shop:pulse".to_owned()];
+    let mut expected = vec![entry_key()];
     expected.extend(version_keys());
     let mut keys = fleet.server.keys();
     keys.retain(|key| !key.starts_with("shop:{log}") && !key.starts_with("shop:functions"));

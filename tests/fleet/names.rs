@@ -69,7 +69,15 @@ async fn a_name_may_hold_any_text_and_names_that_look_alike_in_redis_stay_apart(
     };
     let long = ["a", "b"].map(|end| "☃".repeat(300) + end);
     let names = [
-        "a b", "a_b", "a\nb", "a{b", "version", "pulse", "*", &long[0], &long[1],
+        "a b",
+        "a_b",
+        "a\nb",
+        "a{b",
+        "version",
+        "checkpoint",
+        "*",
+        &long[0],
+        &long[1],
     ];
     for name in names {
         let row = fleet.origin.write();

@@ -11,12 +11,6 @@ use tokio::time::Sleep;
 
 use super::driver;
 
-/// The time that the driver's timers follow. Tokio's type would follow a caller's paused clock.
-#[cfg(not(stampede_simulation))]
-pub(crate) type DriverInstant = std::time::Instant;
-#[cfg(stampede_simulation)]
-pub(crate) type DriverInstant = tokio::time::Instant;
-
 /// Every longer duration is cut to this, ten years, which both tokio and Redis accept.
 pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 

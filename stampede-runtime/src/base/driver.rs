@@ -60,6 +60,18 @@ pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) {
     spawn_on(&handle(), task);
 }
 
+/// As [`spawn`], but its first poll is made here, so that what it sends leaves before this returns.
+#[cfg(feature = "redis")]
+pub(crate) fn start(task: impl Future<Output = ()> + Send + 'static) {
+    let mut task = Box::pin(task);
+    if tokio::task::coop::unconstrained(&mut task)
+        .now_or_never()
+        .is_none()
+    {
+        spawn(task);
+    }
+}
+
 /// Every task of the library starts here, so that the simulator can freeze it with its process.
 pub(crate) fn spawn_on(runtime: &Handle, task: impl Future<Output = ()> + Send + 'static) {
     #[cfg(stampede_simulation)]

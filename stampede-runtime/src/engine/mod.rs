@@ -82,6 +82,10 @@ impl Events for LocalEvents {
         self.0.note_heard(at);
     }
 
+    fn copies(&self) -> usize {
+        self.1.upgrade().map_or(0, |engine| engine.memory.usage().1)
+    }
+
     fn heartbeat(&self, heartbeat: &Heartbeat<'_>) -> Vec<Upload> {
         (self.1.upgrade()).map_or_else(Vec::new, |engine| control::on_heartbeat(&engine, heartbeat))
     }

@@ -50,6 +50,8 @@ pub enum RedisState {
     NoPubSub(String),
     /// Redis answers but has lately refused commands, as it does when it is out of memory.
     Refusing(String),
+    /// Some primaries of a cluster are out of reach or slow. The keys of the others are shared as usual.
+    Degraded(String),
     /// Redis is out of reach or slower than `redis_timeout`, and calls do not wait for it.
     Down(String),
     /// [`shutdown`](crate::Cache::shutdown) was called.
@@ -64,6 +66,7 @@ impl Display for RedisState {
             Self::Connected => f.write_str("connected"),
             Self::NoPubSub(cause) => write!(f, "connected, without pub/sub ({cause})"),
             Self::Refusing(cause) => write!(f, "refusing commands ({cause})"),
+            Self::Degraded(cause) => write!(f, "partly out of reach ({cause})"),
             Self::Down(cause) => write!(f, "out of reach ({cause})"),
             Self::ShutDown => f.write_str("disconnected, since the cache has closed"),
         }

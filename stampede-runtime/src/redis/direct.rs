@@ -10,8 +10,9 @@ use tokio::sync::Mutex;
 use super::Redis;
 use super::connection::Connection;
 use super::connection::control::{WEEK_MS, catalogue_entries, catalogue_requests};
-use super::format::Frame;
-use super::transport::{Class, Client, Failure, Request, Script, Timeouts};
+use super::format::{DependencyVersion, Frame};
+use super::store::KEYS_PER_SCRIPT;
+use super::transport::{Class, Client, Failure, Health, Request, Script, Timeouts};
 use crate::base::digest::Digest;
 use crate::encoding::codec::open_untyped;
 use crate::model::control::CatalogueEntry;
@@ -108,16 +109,14 @@ impl DirectConnection {
             return Ok(None);
         };
         let versions = &frame.dependencies;
-        let mut texts = Vec::new();
-        if !versions.is_empty() {
-            let read = self.read_dependencies(versions.iter().map(|it| it.scope));
-            texts = self
-                .send(vec![read])
-                .await?
-                .remove(0)
-                .into_sequence()
-                .unwrap_or_default();
-        }
+        let read =
+            |part: &[_]| self.read_dependencies(part.iter().map(|it: &DependencyVersion| it.scope));
+        let replies = self
+            .send(versions.chunks(KEYS_PER_SCRIPT).map(read).collect())
+            .await?;
+        let texts = replies
+            .into_iter()
+            .flat_map(|it| it.into_sequence().unwrap_or_default());
         let checks = (versions.iter().zip(texts))
             .map(|(version, text)| version.check(&String::from_redis_value(text).ok()?));
         let expiries: Option<Vec<_>> = checks.collect();
@@ -135,11 +134,9 @@ impl DirectConnection {
     /// Subscribes to the namespace's channel, and waits for a message of its own, which processes ignore.
     pub async fn hear_own_message(&self) -> Result<(), String> {
         let (keys, client) = (&self.connection.keys, self.client().await?);
-        let subscription = client
-            .subscribe(&keys.channel, &keys.log)
-            .await
-            .map_err(|it| it.to_string())?;
-        subscription.ping().await.map_err(|it| it.to_string())?;
+        let node = client.node_for(&keys.log).expect("it has been discovered");
+        let subscription = node.subscribe(&keys.channel).await?;
+        subscription.ping().await?;
         self.send(vec![Command::new("PUBLISH", &keys.channel).arg("hello")])
             .await?;
         let heard = tokio::time::timeout(self.timeout(), subscription.next()).await;
@@ -202,7 +199,11 @@ impl DirectConnection {
             request: self.timeout(),
             connection: self.timeout(),
         };
-        let connected = self.connection.topology.connect(timeouts).await?;
+        let connected = Client::new(self.connection.client.topology.clone(), timeouts, || {});
+        connected.discover().await?;
+        for node in connected.nodes() {
+            node.update(|_| Some(Health::Up));
+        }
         Ok(client.insert(Arc::new(connected)).clone())
     }
 }

@@ -5,7 +5,7 @@
 //! | Folder | Job |
 //! |---|---|
 //! | `store` | Reads, locks, commits and permits. |
-//! | `connection` | The state machine, the heartbeat and the log of invalidations. |
+//! | `connection` | The nodes' checks, the heartbeat and the log of invalidations. |
 //! | `direct` | The `stampede` program's own connection. |
 //! | `format` | Keys, records and messages. |
 //! | `transport` | URLs, sockets, TLS, clusters and sentinels. |
@@ -40,7 +40,7 @@ pub(crate) struct Redis {
 
 impl Redis {
     pub fn new(topology: Topology, settings: Settings, events: Arc<dyn Events>) -> Self {
-        let connection = Arc::new(Connection::new(topology, settings, events));
+        let connection = Connection::new(topology, settings, events);
         Self {
             locks: Locks::new(connection.clone()),
             connection,

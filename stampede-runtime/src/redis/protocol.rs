@@ -21,6 +21,9 @@ pub(crate) trait Events: Send + Sync {
     /// Every invalidation before this time has been reported.
     fn alive(&self, at: Time);
 
+    /// How many copies would have to be loaded again if Redis stayed away.
+    fn copies(&self) -> usize;
+
     /// Returns what to write for operators in answer.
     fn heartbeat(&self, heartbeat: &Heartbeat<'_>) -> Vec<Upload>;
 }

@@ -43,7 +43,7 @@ impl Record {
 }
 
 pub fn is_entry_key(word: &str) -> bool {
-    let others = [":version:", ":pulse", ":{log}", ":origin:", ":events"];
+    let others = [":version:", ":{log}", ":origin:", ":events"];
     word.starts_with(NAMESPACE) && !others.iter().any(|kind| word.contains(kind))
 }
 

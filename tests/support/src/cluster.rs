@@ -1,6 +1,7 @@
 //! A real Redis Cluster.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use crate::{Server, block_until};
 
@@ -92,6 +93,41 @@ impl Cluster {
                 .contains("cluster_state:ok")
         });
         node
+    }
+
+    /// Moves the key's slot between two primaries, with pauses in which clients meet it half moved.
+    pub fn migrate(&self, key: &str, from: usize, to: usize) {
+        // It may have gone along with an earlier key of the same slot.
+        let Some(slot) = self.begin_migration(key, from, to) else {
+            return;
+        };
+        std::thread::sleep(Duration::from_millis(20));
+        self.move_keys(slot, from, to, usize::MAX);
+        std::thread::sleep(Duration::from_millis(20));
+        let id: String = self.nodes[to].query("CLUSTER MYID");
+        for node in [to, from, PRIMARIES - to - from] {
+            self.nodes[node].command(&format!("CLUSTER SETSLOT {slot} NODE {id}"));
+        }
+    }
+
+    /// Marks the key's slot as migrating and returns it, unless it is at its target already.
+    pub fn begin_migration(&self, key: &str, from: usize, to: usize) -> Option<u16> {
+        let [from, to] = [&self.nodes[from], &self.nodes[to]];
+        let slot: u16 = from.query(&format!("CLUSTER KEYSLOT {key}"));
+        let [from_id, to_id] = [from, to].map(|node| node.query::<String>("CLUSTER MYID"));
+        let import = format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}");
+        to.try_query::<()>(&import).ok()?;
+        from.command(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
+        Some(slot)
+    }
+
+    /// Moves up to `most` keys of a migrating slot.
+    pub fn move_keys(&self, slot: u16, from: usize, to: usize, most: usize) {
+        let (from, port) = (&self.nodes[from], self.nodes[to].port());
+        let keys: Vec<String> = from.query(&format!("CLUSTER GETKEYSINSLOT {slot} 10000"));
+        for key in keys.iter().take(most) {
+            from.command(&format!("MIGRATE 127.0.0.1 {port} {key} 0 5000"));
+        }
     }
 
     /// Every node's URL.

@@ -11,7 +11,7 @@ local lines, changed = {}, {}
 for index = 2, #ARGV, 3 do
   changed[ARGV[index]] = true
   if ARGV[index + 2] ~= '0' then
-    lines[#lines + 1] = string.format('%d %s%s', now + ARGV[index + 2], ARGV[index], ARGV[index + 1])
+    lines[#lines + 1] = string.format('%.0f %s%s', now + ARGV[index + 2], ARGV[index], ARGV[index + 1])
   end
 end
 for line in string.gmatch(redis.call('HGET', KEYS[1], 'control') or '', '[^\n]+') do

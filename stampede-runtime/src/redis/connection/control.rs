@@ -6,7 +6,7 @@ use redis::FromRedisValue;
 use super::Connection;
 use crate::model::control::CatalogueEntry;
 use crate::redis::format::{Keys, script};
-use crate::redis::transport::{Class, Client, Reply, Request, Script};
+use crate::redis::transport::{Class, Reply, Request, Script};
 use crate::redis::{Heartbeat, Redis, Upload};
 
 static CATALOGUE: Script = script!("catalogue.lua");
@@ -21,13 +21,7 @@ const ENTRIES_PER_SCRIPT: usize = 1000;
 
 impl Connection {
     /// Passes on what a heartbeat has read, and sends the answers.
-    pub(super) fn follow_control(
-        &self,
-        client: &Client,
-        control: &[u8],
-        epoch: u64,
-        redis_now: u64,
-    ) {
+    pub(super) fn follow_control(&self, control: &[u8], epoch: u64, redis_now: u64) {
         let heartbeat = Heartbeat {
             control,
             epoch,
@@ -35,11 +29,11 @@ impl Connection {
             week: redis_now / WEEK_MS,
         };
         for upload in self.events.heartbeat(&heartbeat) {
-            self.upload(client, upload);
+            self.upload(upload);
         }
     }
 
-    fn upload(&self, client: &Client, upload: Upload) {
+    fn upload(&self, upload: Upload) {
         let requests = match upload {
             Upload::Report(text) => {
                 let key = format!("{}:report:{}", self.keys.log, self.sender);
@@ -55,7 +49,7 @@ impl Connection {
                 entries.chunks(ENTRIES_PER_SCRIPT).map(request).collect()
             }
         };
-        drop(client.send(Class::Background, requests));
+        self.post(requests);
     }
 }
 
@@ -67,19 +61,14 @@ impl Redis {
 
     /// `false` if there is no connection to send it on.
     pub fn upload(&self, upload: Upload) -> bool {
-        let session = self.connection.any_session();
-        session
-            .map(|session| self.connection.upload(&session.client, upload))
-            .is_some()
+        let is_reached = self.connection.reaches(&self.connection.keys.log);
+        is_reached.then(|| self.connection.upload(upload)).is_some()
     }
 
     /// As much of the catalogue as Redis gives in time.
     pub async fn catalogue(&self, week: u64) -> Vec<CatalogueEntry> {
-        let Some(session) = self.connection.session() else {
-            return Vec::new();
-        };
         let requests = catalogue_requests(&self.connection.keys, week);
-        catalogue_entries(session.client.send(Class::Call, requests).await)
+        catalogue_entries(self.connection.client.send(Class::Call, requests).await)
     }
 }
 

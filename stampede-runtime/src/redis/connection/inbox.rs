@@ -1,90 +1,114 @@
 //! Applying invalidations as they arrive, and queueing again those that Redis has lost.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::collections::VecDeque;
 
+use super::Connection;
 use super::log::{Lost, LostInvalidation};
 use super::outbox::Queued;
-use super::{Connection, Phase};
+use crate::base::clock::Time;
 use crate::base::sync::locked;
 use crate::model::invalidation::{Change, Invalidation};
 use crate::redis::format::{LogEntry, Message, Position, Reason};
-use crate::redis::transport::Subscription;
+use crate::redis::transport::{Health, Node, Subscription};
 
-#[derive(Clone)]
-pub(super) struct Inbox<'a> {
-    pub connection: &'a Connection,
-    flags: Arc<Flags>,
-}
+/// Past this many messages of an unknown log, further ones are applied at once.
+const MAX_HELD: usize = 10_000;
+
+/// A server has 16 databases by default.
+const MAX_FOREIGN_LOGS: usize = 64;
 
 #[derive(Default)]
-struct Flags {
-    /// A message has come since `take_heard`.
-    heard: AtomicBool,
+pub(super) struct Inbox {
+    /// A message has come since the last heartbeat that found entries.
+    pub has_heard: bool,
     /// This process found, when it connected, that Redis had lost more than it remembers.
-    rolled_back: AtomicBool,
+    pub has_rolled_back: bool,
+    /// Messages of another log than ours, with their arrival. All databases of a server share its channels, so
+    /// only a heartbeat can tell whether that log has replaced ours or is another fleet's.
+    held: Vec<(LogEntry, Position, Time)>,
+    foreign_epochs: VecDeque<u64>,
 }
 
-impl<'a> Inbox<'a> {
-    pub fn new(connection: &'a Connection) -> Self {
-        let flags = Arc::default();
-        Self { connection, flags }
-    }
-
-    pub fn note_new_connection(&self) {
-        self.flags.rolled_back.store(false, Relaxed);
-    }
-
-    /// Whether a message has come since the last call.
-    pub fn take_heard(&self) -> bool {
-        self.flags.heard.swap(false, Relaxed)
-    }
-
-    /// Ends when the subscription does, with the cause.
-    pub async fn hear(&self, subscription: &Subscription) -> &'static str {
-        while let Some(text) = subscription.next().await {
-            self.hear_one(&text);
+impl Connection {
+    pub(super) fn hear(&self, text: &[u8]) {
+        locked(self.inbox.lock()).has_heard = true;
+        match Message::parse(text) {
+            Some(Message::Wake(scope)) => self.listeners.wake(scope),
+            Some(Message::Invalidation(entry, None)) => self.apply_entry(&entry),
+            Some(Message::Invalidation(entry, Some(position))) => {
+                let mut inbox = locked(self.inbox.lock());
+                if position.epoch != self.applied.borrow().epoch {
+                    if inbox.foreign_epochs.contains(&position.epoch) {
+                        return;
+                    } else if inbox.held.len() < MAX_HELD {
+                        inbox.held.push((entry, position, self.now()));
+                        return self.hurry_heartbeat();
+                    }
+                }
+                drop(inbox);
+                if self.receive(&entry, position) {
+                    self.hurry_heartbeat();
+                }
+            }
+            None if text == b"control" => self.hurry_heartbeat(),
+            None => {}
         }
-        "the subscription was cut"
     }
 
-    /// Applies every message that was published before this call. The error is the cause.
-    pub async fn drain(&self, subscription: &Subscription) -> Result<(), String> {
-        subscription.ping().await.map_err(|it| it.to_string())?;
-        while let Some(text) = subscription.try_next() {
-            self.hear_one(&text);
+    /// Applies every message that was published before this call. `false` if the subscription has failed.
+    pub(super) async fn drain(&self, subscription: &Subscription) -> bool {
+        let has_held = subscription.ping().await.is_ok();
+        while let Some(text) = subscription.try_next().await {
+            self.hear(&text);
         }
-        Ok(())
+        has_held
+    }
+
+    /// Decides on the held messages, after a heartbeat that `began` then.
+    pub(super) fn release_held(&self, began: Time, log_was_replaced: bool) {
+        let mut inbox = locked(self.inbox.lock());
+        let is_decided = |(_, _, arrived): &mut (_, _, Time)| log_was_replaced || *arrived < began;
+        let decided: Vec<_> = inbox.held.extract_if(.., is_decided).collect();
+        let ours = self.applied.borrow().epoch;
+        let is_ours = |position: &Position| log_was_replaced || position.epoch == ours;
+        for (_, position, _) in decided.iter().filter(|(_, position, _)| !is_ours(position)) {
+            if !inbox.foreign_epochs.contains(&position.epoch) {
+                inbox.foreign_epochs.truncate(MAX_FOREIGN_LOGS);
+                inbox.foreign_epochs.push_front(position.epoch);
+            }
+        }
+        drop(inbox);
+        for (entry, position, _) in decided.iter().filter(|(_, position, _)| is_ours(position)) {
+            self.receive(entry, *position);
+        }
     }
 
     /// Applies an entry of the log, unless that has been done. Returns whether it shows that there
     /// are others to read.
-    pub fn receive(&self, entry: &LogEntry, position: Position) -> bool {
-        let connection = self.connection;
-        let mut log = locked(connection.log.lock());
-        let is_new = log.record(entry, position, connection.now());
+    pub(super) fn receive(&self, entry: &LogEntry, position: Position) -> bool {
+        let mut log = locked(self.log.lock());
+        let is_new = log.record(entry, position, self.now());
         let (applied, behind) = (log.applied(), log.is_behind());
         drop(log);
         if is_new {
-            self.apply(entry);
+            self.apply_entry(entry);
         }
-        connection.applied.send_replace(applied);
+        self.applied.send_replace(applied);
         behind || position.epoch != applied.epoch
     }
 
-    pub fn apply(&self, entry: &LogEntry) {
+    pub(super) fn apply_entry(&self, entry: &LogEntry) {
         // A process that noticed the rollback itself has read no old value since, so its copies stay.
-        if entry.reason == Reason::Rollback && self.flags.rolled_back.load(Relaxed) {
-            self.connection.versions.forget_all();
+        if entry.reason == Reason::Rollback && locked(self.inbox.lock()).has_rolled_back {
+            self.versions.forget_all();
         } else {
-            (entry.invalidations.iter()).for_each(|it| self.connection.apply(it));
+            entry.invalidations.iter().for_each(|it| self.apply(it));
         }
     }
 
-    /// Queues invalidations that Redis has lost, and keeps calls from reading it until they are sent.
-    pub fn resend(&self, lost: Lost, new_connection: bool) {
-        let connection = self.connection;
-        let namespace = &*connection.settings.namespace;
+    /// Queues invalidations that a node has lost, and keeps calls from it and from their keys until they are sent.
+    pub(super) fn resend(&self, lost: Lost, node: &Node, was_unused: bool) {
+        let namespace = &*self.settings.namespace;
         let queued = |reason, invalidation| Queued {
             invalidation: Invalidation {
                 change: Change::Invalidate,
@@ -95,10 +119,10 @@ impl<'a> Inbox<'a> {
         };
         let items = if lost.unknown {
             tracing::warn!(target: "stampede", namespace, "Redis has lost more invalidations than this process remembers, so no entry from before now is used");
-            self.flags.rolled_back.store(new_connection, Relaxed);
+            locked(self.inbox.lock()).has_rolled_back = was_unused;
             vec![queued(
                 Reason::Rollback,
-                Invalidation::of_scope(connection.namespace),
+                Invalidation::of_scope(self.namespace),
             )]
         } else if !lost.invalidations.is_empty() {
             tracing::info!(target: "stampede", namespace, "sending {} invalidations again, which Redis may have lost", lost.invalidations.len());
@@ -107,25 +131,19 @@ impl<'a> Inbox<'a> {
         } else {
             return;
         };
-        drop(connection.enqueue(items.into_iter()));
-        locked(connection.outbox.lock()).mark_late();
-        connection.transition(|phase, _| (phase == Phase::Up).then_some((Phase::Recovering, None)));
-    }
-
-    fn hear_one(&self, text: &[u8]) {
-        let connection = self.connection;
-        self.flags.heard.store(true, Relaxed);
-        match Message::parse(text) {
-            Some(Message::Wake(scope)) => connection.listeners.wake(scope),
-            Some(Message::Invalidation(entry, None)) => self.apply(&entry),
-            Some(Message::Invalidation(entry, Some(position))) => {
-                let is_behind = self.receive(&entry, position);
-                if is_behind {
-                    connection.hurry.notify_one();
-                }
-            }
-            None if text == b"control" => connection.hurry.notify_one(),
-            None => {}
+        let targets: Vec<_> = items
+            .iter()
+            .map(|it| self.keys.target(&it.invalidation))
+            .collect();
+        (items.iter()).for_each(|it| self.versions.forget(it.invalidation.scope));
+        drop(self.enqueue(items.into_iter()));
+        let mut outbox = locked(self.outbox.lock());
+        outbox.mark_late();
+        let hold =
+            |node: &Node| node.update(|it| (*it == Health::Up).then_some(Health::Recovering));
+        hold(node);
+        for owner in targets.iter().filter_map(|key| self.client.node_for(key)) {
+            hold(&owner);
         }
     }
 }

@@ -94,11 +94,11 @@ impl Listener {
 
     /// Waits until there may be news, and at most `limit`. `polls` is how often the caller has waited.
     pub async fn wait(&self, limit: Duration, polls: u32) {
-        let poll = match self.connection.session() {
-            Some(session) if !session.subscribed => FIRST_POLL
+        let poll = match self.connection.has_pub_sub() {
+            true => SUBSCRIBED_POLL,
+            false => FIRST_POLL
                 .mul_f64(1.5f64.powi(polls.min(10) as i32))
                 .min(SLOWEST_POLL),
-            _ => SUBSCRIBED_POLL,
         };
         let deadline = self.connection.now() + poll.min(limit);
         self.connection

@@ -1,15 +1,9 @@
-//! The connection's state, which one task owns. `machine.rs` is that task.
+//! A cache's tie to Redis: the nodes' health, and the invalidations on their way in and out.
 //!
-//! ```text
-//! Connecting -> Recovering -> Up <-> Slow
-//!                   ^          |      |
-//!                   +------- Down <---+        any -> Closed
-//! ```
-//!
-//! Calls use Redis only while it is `Up`. The log of invalidations is followed in `Recovering` and
-//! `Slow` too, so copies stay valid through both.
+//! Calls use a node only while it is up. The log of invalidations is followed while its node recovers or is
+//! slow too, so copies stay valid through both. One task, in `machine.rs`, does the work.
 
-mod checkpoints;
+mod checkpoint;
 pub(super) mod control;
 mod heartbeat;
 mod inbox;
@@ -17,27 +11,31 @@ mod listeners;
 mod log;
 mod machine;
 mod outbox;
-mod pulse;
 mod sender;
-mod session;
+mod state;
+mod versions;
+mod watcher;
 
-use std::mem::discriminant;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
 use redis::FromRedisValue;
 use tokio::sync::{Notify, watch};
 
+use self::inbox::Inbox;
 pub(crate) use self::listeners::Listener;
 use self::listeners::Listeners;
 use self::log::Log;
 use self::outbox::{Outbox, Queued};
-pub(super) use self::session::Session;
-use self::session::Versions;
+use self::state::Status;
+pub(super) use self::versions::KnownVersion;
+use self::versions::Versions;
 use super::Events;
-use super::format::{Keys, Position, Reason};
-use super::transport::{Class, Failure, RawReply, Reply, Request, Topology};
-use crate::base::clock::Time;
+use super::format::{ClockReading, Keys, Position, Reason};
+use super::transport::{Class, Client, Health, Node, Reply, Request, Timeouts, Topology};
+use crate::base::clock::{AtomicTime, Time};
 use crate::base::digest::{Digest, Token};
 use crate::base::driver;
 use crate::base::sync::locked;
@@ -46,125 +44,175 @@ use crate::model::invalidation::{Invalidation, namespace_scope};
 use crate::model::observation::RedisState;
 use crate::model::settings::Settings;
 
+const FASTEST_HEARTBEAT: Duration = Duration::from_millis(20);
+
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+const SLOWEST_RETRY: Duration = Duration::from_millis(500);
+
 pub(crate) struct Connection {
     pub settings: Settings,
     pub keys: Keys,
     pub namespace: Digest,
     /// Names this process in messages and in Redis.
     pub sender: Token,
+    pub client: Client,
     pub listeners: Listeners,
-    pub topology: Topology,
+    pub versions: Versions,
+    /// A recent reading of Redis's clock, if it has one clock.
+    pub clock: Mutex<Option<ClockReading>>,
+    /// Every invalidation before this time has been applied here, or a gap has been noted.
+    pub heard_at: AtomicTime,
+    this: Weak<Self>,
     events: Arc<dyn Events>,
-    status: watch::Sender<Status>,
-    /// Locked before `status`.
+    created: Time,
+    started: OnceLock<Time>,
+    closing: watch::Sender<bool>,
+    /// Ends the pause before the next attempt to find the nodes.
+    hurry: Notify,
+
+    /// Locked before `status`, and before a node's health.
     outbox: Mutex<Outbox>,
+    inbox: Mutex<Inbox>,
     log: Mutex<Log>,
+    /// Held through a heartbeat, since the log can pass from one node's watcher to another's.
+    following: tokio::sync::Mutex<()>,
     /// `log`'s applied position, for those who wait for it.
     applied: watch::Sender<Position>,
-    pub versions: Versions,
+    /// When each marker was last known to have been made.
+    markers: Mutex<foldhash::HashMap<String, u64>>,
+    /// How often a node's doubt has ended.
+    recoveries: AtomicU64,
     processes: AtomicU32,
+    is_sharded: AtomicBool,
+
+    /// It is also sent whenever a node or the outbox changes.
+    status: watch::Sender<Status>,
+    discovery_failure: Mutex<Option<String>>,
+    pub_sub_denial: Mutex<Option<String>>,
     /// What Redis last answered in place of doing as asked, and when.
     refusal: Mutex<Option<(String, Time)>>,
-    outbox_filled: Notify,
-    /// Ends the pause before the next heartbeat or attempt to connect.
-    hurry: Notify,
-    closing: watch::Sender<bool>,
-    started: OnceLock<Time>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    Connecting,
-    /// Redis answers in time, and is being sent the invalidations that it lacks.
-    Recovering,
-    Up,
-    /// A request timed out, and no heartbeat has been answered in time since.
-    Slow,
-    Down,
-    Closed,
-}
-
-struct Status {
-    phase: Phase,
-    session: Option<Arc<Session>>,
-    /// As users see it.
-    state: RedisState,
-    /// How many attempts to connect have ended.
-    attempts: u64,
+/// The pauses between attempts that fail.
+#[derive(Default)]
+struct Backoff {
+    pause: Duration,
+    ends: Time,
 }
 
 impl Connection {
-    pub fn new(topology: Topology, settings: Settings, events: Arc<dyn Events>) -> Self {
+    pub fn new(topology: Topology, settings: Settings, events: Arc<dyn Events>) -> Arc<Self> {
         let namespace = namespace_scope(&settings.namespace);
-        Self {
+        let timeouts = Timeouts {
+            request: settings.redis_timeout,
+            // Long enough that a slow Redis keeps its connection, and with it the log.
+            connection: (settings.redis_timeout * 4).max(Duration::from_secs(2)),
+        };
+        Arc::new_cyclic(|this: &Weak<Self>| Self {
+            this: this.clone(),
+            client: Client::new(Arc::new(topology), timeouts, {
+                let this = this.clone();
+                move || this.upgrade().into_iter().for_each(|it| it.refresh(true))
+            }),
             keys: Keys::new(&settings.namespace),
+            created: settings.clock.now(),
             settings,
             namespace,
             sender: Token::random(),
             listeners: Listeners::new(),
-            topology,
-            events,
-            status: watch::Sender::new(Status {
-                phase: Phase::Connecting,
-                session: None,
-                state: RedisState::Connecting,
-                attempts: 0,
-            }),
-            outbox: Mutex::new(Outbox::new(namespace)),
-            log: Mutex::default(),
-            applied: watch::Sender::default(),
             versions: Versions::default(),
-            processes: AtomicU32::new(1),
-            refusal: Mutex::default(),
-            outbox_filled: Notify::new(),
-            hurry: Notify::new(),
-            closing: watch::Sender::new(false),
+            clock: Mutex::default(),
+            heard_at: AtomicTime::new(Time::MIN),
+            events,
             started: OnceLock::new(),
-        }
+            closing: watch::Sender::new(false),
+            hurry: Notify::new(),
+            outbox: Mutex::new(Outbox::new(namespace)),
+            inbox: Mutex::default(),
+            log: Mutex::default(),
+            following: Default::default(),
+            applied: watch::Sender::default(),
+            markers: Mutex::default(),
+            recoveries: AtomicU64::new(0),
+            processes: AtomicU32::new(1),
+            is_sharded: AtomicBool::new(true),
+            status: watch::Sender::default(),
+            discovery_failure: Mutex::default(),
+            pub_sub_denial: Mutex::default(),
+            refusal: Mutex::default(),
+        })
     }
 
     pub fn now(&self) -> Time {
         self.settings.clock.now()
     }
 
-    pub fn state(&self) -> RedisState {
-        self.status.borrow().state.clone()
+    /// The time between two heartbeats.
+    pub fn period(&self) -> Duration {
+        // Copies are trusted for half of `offline_ttl` at least, and must not lapse between two beats.
+        let period = self.settings.heartbeat.min(self.settings.offline_ttl / 4);
+        period.max(FASTEST_HEARTBEAT)
     }
 
     pub fn processes(&self) -> u32 {
         self.processes.load(Relaxed)
     }
 
-    /// The session, if calls may use it. While there is none, no call waits for Redis.
-    pub fn session(&self) -> Option<Arc<Session>> {
-        let status = self.status.borrow();
-        status
-            .session
-            .clone()
-            .filter(|_| status.phase == Phase::Up && !*self.closing.borrow())
+    /// Whether calls may use some node. While they may not, none waits for Redis.
+    pub fn is_usable(&self) -> bool {
+        self.client.any_node(Node::is_up) && !*self.closing.borrow()
     }
 
-    /// The session, even if it is slow, for requests that nobody waits for.
-    pub fn any_session(&self) -> Option<Arc<Session>> {
-        self.status.borrow().session.clone()
+    /// Whether the key's node answers, even if slowly.
+    pub fn reaches(&self, key: &str) -> bool {
+        let answers = |it: &Health| matches!(it, Health::Up | Health::Recovering | Health::Slow(_));
+        self.client.node_for(key).is_some_and(|it| it.is(answers))
     }
 
-    /// Sends a call's requests, and lets their failures change the state.
-    pub async fn request(
-        &self,
-        session: &Session,
-        class: Class,
-        requests: Vec<Request>,
-    ) -> Vec<RawReply> {
-        let replies = session.client.send_raw(class, requests).await;
-        match replies.iter().find_map(|reply| reply.as_ref().err()) {
-            Some(Failure::Timeout(cause)) if class == Class::Call => self.slow_down(cause),
-            Some(failure @ Failure::Refused(cause)) if !failure.is_wrong_type() => {
-                *locked(self.refusal.lock()) = Some((cause.clone(), self.now()));
-            }
-            _ => {}
+    /// Whether messages can be sent and heard.
+    pub fn has_pub_sub(&self) -> bool {
+        locked(self.pub_sub_denial.lock()).is_none()
+    }
+
+    /// Whether keys may be on several servers, which have different clocks and keep no order between them.
+    pub fn is_sharded(&self) -> bool {
+        self.is_sharded.load(Relaxed)
+    }
+
+    /// Sends a call's requests, and notes a refusal for the state.
+    pub async fn request(&self, class: Class, requests: Vec<Request>) -> Vec<Reply> {
+        let replies = self.client.send(class, requests).await;
+        let mut failures = replies.iter().filter_map(|reply| reply.as_ref().err());
+        if let Some(refusal) =
+            failures.find(|it| !matches!(it.code(), "" | "WRONGTYPE" | "TRYAGAIN"))
+        {
+            *locked(self.refusal.lock()) = Some((refusal.to_string(), self.now()));
         }
         replies
+    }
+
+    /// Sends requests whose replies nobody waits for, before it returns.
+    pub fn post(&self, requests: Vec<Request>) {
+        if let Some(this) = self.this.upgrade() {
+            driver::start(async move { drop(this.client.send(Class::Background, requests).await) });
+        }
+    }
+
+    /// Sends a message that a script could not, as on servers where pub/sub is sharded.
+    pub async fn publish(&self, messages: impl IntoIterator<Item = String>) -> Result<(), String> {
+        let publish = |message| Request::command("PUBLISH", &self.keys.channel).arg(message);
+        let requests: Vec<_> = messages.into_iter().map(publish).collect();
+        if let Some(node) = self
+            .log_node()
+            .filter(|_| self.has_pub_sub() && !requests.is_empty())
+        {
+            let replies = self
+                .client
+                .send_to(&node, Class::Background, requests, 0)
+                .await;
+            replies.into_iter().try_for_each(|reply| reply.map(drop))?;
+        }
+        Ok(())
     }
 
     /// Whether every invalidation up to `position` has been applied here, or is within `redis_timeout`.
@@ -176,7 +224,7 @@ impl Connection {
         if reached(&applied.borrow()) {
             return true;
         }
-        self.hurry.notify_one();
+        self.hurry_heartbeat();
         let wait = async { applied.wait_for(reached).await.is_ok() };
         let deadline = self.now() + self.settings.redis_timeout;
         self.settings.clock.until(deadline, wait).await.is_some()
@@ -208,54 +256,18 @@ impl Connection {
         }
     }
 
-    pub async fn first_attempt(self: &Arc<Self>) {
-        if self.status.borrow().attempts == 0 {
-            let deadline = self.start() + self.settings.redis_timeout;
-            let attempt = self.until(|status| status.attempts > 0);
-            self.settings.clock.until(deadline, attempt).await;
-        }
-    }
-
-    pub async fn ready(self: &Arc<Self>) -> Result<(), Error> {
-        self.start();
-        // An attempt that is under way may have begun before Redis came up; the next one has not.
-        let enough = match self.status.borrow().attempts {
-            0 => 1,
-            attempts => attempts + 2,
-        };
-        if enough > 1 && self.session().is_none() {
-            self.hurry.notify_one();
-        }
-        self.until(|status| {
-            matches!(status.phase, Phase::Up | Phase::Closed) || status.attempts >= enough
-        })
-        .await;
-        match self.state() {
-            RedisState::Connected => Ok(()),
-            state => Err(Error::new(
-                ErrorKind::Redis,
-                format_args!("Redis is {state}"),
-            )),
-        }
-    }
-
     pub fn close(&self) {
         self.closing.send_replace(true);
     }
 
     pub async fn closing(&self) {
-        let _sender_lives = self
-            .closing
-            .subscribe()
-            .wait_for(|closing| *closing)
-            .await
-            .is_ok();
+        let _sender_lives = self.closing.subscribe().wait_for(|it| *it).await.is_ok();
     }
 
     pub async fn shutdown(self: &Arc<Self>) {
         self.close();
         self.start();
-        self.until(|status| status.phase == Phase::Closed).await;
+        self.until(|| self.state() == RedisState::ShutDown).await;
     }
 
     /// Starts to connect, unless that has been done. Returns when it was.
@@ -266,74 +278,31 @@ impl Connection {
         })
     }
 
-    async fn until(&self, test: impl FnMut(&Status) -> bool) {
-        let _sender_lives = self.status.subscribe().wait_for(test).await.is_ok();
+    fn log_node(&self) -> Option<Arc<Node>> {
+        self.client.node_for(&self.keys.log)
     }
 
-    fn phase(&self) -> Phase {
-        self.status.borrow().phase
+    fn log_health(&self) -> Option<Health> {
+        Some(self.log_node()?.health())
+    }
+
+    fn hurry_heartbeat(&self) {
+        self.log_node().inspect(|node| node.hurry.notify_one());
     }
 
     fn enqueue(&self, items: impl Iterator<Item = Queued>) -> outbox::Receipt {
         let mut outbox = locked(self.outbox.lock());
         let (receipt, widened) = outbox.push(items);
-        if matches!(self.phase(), Phase::Slow | Phase::Down | Phase::Closed) {
-            outbox.give_up(&format!("it is {}", self.state()));
+        if self.state() == RedisState::ShutDown {
+            outbox.give_up(u64::MAX, &format!("it is {}", self.state()));
         }
         drop(outbox);
         if let Some(to) = widened {
             let namespace = &*self.settings.namespace;
             tracing::warn!(target: "stampede", namespace, "a million invalidations are waiting for Redis, so they are widened to {to}");
         }
-        self.outbox_filled.notify_one();
+        self.notify();
         receipt
-    }
-
-    /// Opens the circuit breaker.
-    fn slow_down(&self, cause: &str) {
-        self.transition(|phase, _| {
-            matches!(phase, Phase::Up | Phase::Recovering)
-                .then(|| (Phase::Slow, Some(RedisState::Down(cause.to_owned()))))
-        });
-        self.hurry.notify_one();
-    }
-
-    /// Changes the phase, and the state that users see, if `next` says so. A new kind of state is logged.
-    fn transition(&self, next: impl FnOnce(Phase, &Outbox) -> Option<(Phase, Option<RedisState>)>) {
-        let mut outbox = locked(self.outbox.lock());
-        let (before, last) = (self.phase(), self.state());
-        let Some((phase, state)) = next(before, &outbox) else {
-            return;
-        };
-        let state = state.unwrap_or_else(|| last.clone());
-        if (phase, &state) == (before, &last) && phase == Phase::Up {
-            return;
-        }
-        let news = (discriminant(&last) != discriminant(&state)).then(|| state.clone());
-        // Logged first, so that whoever sees the state also finds it in the log.
-        let namespace = &*self.settings.namespace;
-        match &news {
-            None => {}
-            Some(state @ (RedisState::Connected | RedisState::ShutDown)) => {
-                tracing::info!(target: "stampede", namespace, "Redis is {state}");
-            }
-            Some(state) => tracing::warn!(target: "stampede", namespace, "Redis is {state}"),
-        }
-        self.status.send_modify(|status| {
-            status.attempts += u64::from(phase != Phase::Recovering);
-            (status.phase, status.state) = (phase, state);
-            status
-                .session
-                .take_if(|_| matches!(phase, Phase::Down | Phase::Closed));
-        });
-        // Only now, or a sender who is told of the failure could still read the old value from Redis.
-        if matches!(phase, Phase::Slow | Phase::Down | Phase::Closed) {
-            outbox.give_up(&format!("it is {}", self.state()));
-        }
-        drop(outbox);
-        if phase != before {
-            self.listeners.wake_all();
-        }
     }
 
     /// Applies it in this process.
@@ -343,10 +312,38 @@ impl Connection {
         self.events.invalidated(change, scope);
         self.listeners.wake(scope);
     }
+
+    fn note_gap(&self) {
+        self.versions.forget_all();
+        self.events.gap();
+    }
+
+    /// Takes the node for slow if `request` takes too long. Renewals wait in the same queue as a check, so
+    /// behind a longer one leases would lapse.
+    async fn watch_queue<T>(&self, node: &Node, request: impl Future<Output = T>) -> T {
+        let limit = self.settings.redis_timeout.max(self.settings.lease / 3);
+        let mut request = pin!(request);
+        if let Ok(reply) = tokio::time::timeout(limit, &mut request).await {
+            return reply;
+        }
+        node.slow_down(&format!("requests queue for more than {limit:?}"));
+        request.await
+    }
+}
+
+impl Backoff {
+    /// It starts again from the shortest if the last attempt held for a while.
+    fn next(&mut self, now: Time) -> Duration {
+        self.pause = match now < self.ends + SLOWEST_RETRY {
+            true => (self.pause * 2).clamp(FIRST_RETRY, SLOWEST_RETRY),
+            false => FIRST_RETRY,
+        };
+        self.ends = now + self.pause;
+        self.pause.mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
 }
 
 /// The error is the cause.
-fn parse<T: FromRedisValue>(reply: Reply) -> Result<T, String> {
-    let value = reply.map_err(|failure| failure.to_string())?;
-    T::from_redis_value(value).map_err(|error| error.to_string())
+pub(super) fn parse<T: FromRedisValue>(reply: Reply) -> Result<T, String> {
+    T::from_redis_value(reply?).map_err(|error| error.to_string())
 }

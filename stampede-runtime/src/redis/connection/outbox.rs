@@ -30,8 +30,16 @@ pub(super) struct Outbox {
     added: u64,
     /// The last serial number whose sender has been told that it is late.
     late_until: u64,
-    /// Each is answered once its serial number has been sent.
-    senders: VecDeque<(u64, oneshot::Sender<Result<(), String>>)>,
+    /// Each is answered once its last serial number has been sent.
+    senders: VecDeque<Sender>,
+}
+
+struct Sender {
+    first: u64,
+    last: u64,
+    /// Why a node has missed one of its deletions.
+    missed: Option<String>,
+    receipt: oneshot::Sender<Result<(), String>>,
 }
 
 impl Outbox {
@@ -47,12 +55,18 @@ impl Outbox {
 
     /// Also returns a warning if the queue had to be widened.
     pub fn push(&mut self, items: impl Iterator<Item = Queued>) -> (Receipt, Option<&'static str>) {
+        let first = self.added + 1;
         for item in items {
             self.added += 1;
             self.queue.push_back((self.added, item));
         }
         let (sender, receipt) = oneshot::channel();
-        self.senders.push_back((self.added, sender));
+        self.senders.push_back(Sender {
+            first,
+            last: self.added,
+            missed: None,
+            receipt: sender,
+        });
         (
             receipt,
             (self.queue.len() > CAPACITY)
@@ -73,12 +87,22 @@ impl Outbox {
             .is_some_and(|(serial, _)| *serial <= self.late_until)
     }
 
-    /// Tells every sender that its invalidations will be late.
-    pub fn give_up(&mut self, cause: &str) {
-        self.late_until = self.added;
-        for (_, sender) in self.senders.drain(..) {
-            drop(sender.send(Err(cause.to_owned())));
+    pub fn has_senders(&self) -> bool {
+        !self.senders.is_empty()
+    }
+
+    /// Tells the senders that the invalidations up to this serial number will be late.
+    pub fn give_up(&mut self, serial: u64, cause: &str) {
+        self.late_until = self.late_until.max(serial.min(self.added));
+        let done = self.senders.partition_point(|it| it.last <= serial);
+        for sender in self.senders.drain(..done) {
+            drop(sender.receipt.send(Err(cause.to_owned())));
         }
+    }
+
+    /// The next that are not late yet.
+    pub fn next_to_give_up(&self) -> Vec<(u64, Queued)> {
+        self.batch_after(self.late_until)
     }
 
     /// Marks all that is queued as late, and lets the senders go on waiting.
@@ -86,33 +110,41 @@ impl Outbox {
         self.late_until = self.added;
     }
 
-    /// The next to send, and the serial number to give to `sent`. They stay queued until then.
-    pub fn next_batch(&self) -> Option<(Vec<Queued>, u64)> {
-        let last = self
-            .queue
-            .get(self.queue.len().min(BATCH).checked_sub(1)?)?
-            .0;
+    /// The next to send after this serial number, each with its own. They stay queued until they are `sent`.
+    pub fn batch_after(&self, serial: u64) -> Vec<(u64, Queued)> {
+        let first = self.queue.partition_point(|(queued, _)| *queued <= serial);
         let copy = |(serial, item): &(u64, Queued)| {
             let (late, mut invalidation) = (*serial <= self.late_until, item.invalidation.clone());
             // An `expire` that came late would start its stale window late.
             if late && invalidation.change == Change::Expire {
                 invalidation.change = Change::Invalidate;
             }
-            Queued {
-                invalidation,
-                delete: item.delete || late,
-                ..*item
-            }
+            let delete = item.delete || late;
+            (
+                *serial,
+                Queued {
+                    invalidation,
+                    delete,
+                    ..*item
+                },
+            )
         };
-        Some((self.queue.iter().take(BATCH).map(copy).collect(), last))
+        self.queue.range(first..).take(BATCH).map(copy).collect()
     }
 
-    pub fn sent(&mut self, serial: u64) {
+    /// `missed` has the serial numbers of the deletions that a node has missed, each with the cause.
+    pub fn sent(&mut self, serial: u64, missed: &[(u64, String)]) {
         self.queue
             .drain(..self.queue.partition_point(|(queued, _)| *queued <= serial));
-        let done = self.senders.partition_point(|(last, _)| *last <= serial);
-        for (_, sender) in self.senders.drain(..done) {
-            drop(sender.send(Ok(())));
+        for (serial, cause) in missed {
+            let index = self.senders.partition_point(|it| it.last < *serial);
+            if let Some(sender) = self.senders.get_mut(index).filter(|it| it.first <= *serial) {
+                sender.missed = Some(cause.clone());
+            }
+        }
+        let done = self.senders.partition_point(|it| it.last <= serial);
+        for sender in self.senders.drain(..done) {
+            drop(sender.receipt.send(sender.missed.map_or(Ok(()), Err)));
         }
     }
 
@@ -148,7 +180,7 @@ impl Outbox {
         self.added += self.queue.len() as u64;
         self.senders
             .iter_mut()
-            .for_each(|(last, _)| *last = self.added);
+            .for_each(|sender| sender.last = self.added);
         if self.late_until > 0 {
             self.late_until = self.added;
         }

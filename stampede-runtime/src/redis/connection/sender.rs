@@ -1,16 +1,22 @@
-//! Carrying out queued invalidations in Redis.
+//! Carrying out queued invalidations in Redis: first their deletions, then their entries in the log.
+//!
+//! Only the log's node can hold the queue up. A deletion that another node misses is logged all the same, so
+//! every process drops its copies, and repeats the deletion before it uses that node again.
+
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::try_join_all;
-use redis::{FromRedisValue, Value};
+use redis::Value;
 
-use super::inbox::Inbox;
 use super::outbox::Queued;
-use super::{Connection, Session, pulse};
-use crate::base::digest::Token;
+use super::{Connection, parse};
+use crate::base::clock::Time;
+use crate::base::digest::{Digest, Token};
 use crate::base::sync::locked;
 use crate::model::invalidation::{ANY_SCOPE, Change};
 use crate::redis::format::{Keys, LogEntry, Position, script};
-use crate::redis::transport::{Request, Script};
+use crate::redis::transport::{Class, Failure, Health, Node, Reply, Request, Script};
 
 static EXPIRE: Script = script!(record, "expire.lua");
 static APPEND: Script = script!("log.lua", "append.lua");
@@ -22,129 +28,263 @@ const PER_ENTRY: usize = 8;
 /// A batch is sent in parts of this many, so that Redis works on one while the next is made.
 const PART: usize = 256;
 
-/// Sends one batch. `false` if the queue is empty. The error is the cause.
-pub(super) async fn send_next(
-    connection: &Connection,
-    session: &Session,
-    inbox: &Inbox<'_>,
-) -> Result<bool, String> {
-    let Some((batch, serial)) = locked(connection.outbox.lock()).next_batch() else {
-        return Ok(false);
+/// The serial numbers of deletions that a node has missed, each with the cause.
+type Missed = Vec<(u64, String)>;
+
+pub(super) async fn keep_sending(connection: &Connection) {
+    let is_empty = || locked(connection.outbox.lock()).is_empty();
+    loop {
+        connection
+            .until(|| !is_empty() && connection.reaches(&connection.keys.log))
+            .await;
+        let node = connection.log_node().expect("it is reached");
+        let (batch, recoveries) = (
+            locked(connection.outbox.lock()).batch_after(0),
+            connection.recoveries.load(Relaxed),
+        );
+        let parts = batch
+            .chunks(PART)
+            .map(|part| send_part(connection, &node, part));
+        let missed = match try_join_all(parts.collect::<Vec<_>>()).await {
+            Ok(missed) => missed.concat(),
+            Err(cause) => {
+                node.fail(&cause);
+                continue;
+            }
+        };
+        // A node that has been repaired meanwhile was repaired without these.
+        if missed.is_empty() || recoveries == connection.recoveries.load(Relaxed) {
+            let last = batch.last().map_or(0, |(serial, _)| *serial);
+            locked(connection.outbox.lock()).sent(last, &missed);
+            connection.refresh(false);
+        }
+    }
+}
+
+/// While the log's node is slow or away, carries out the deletions on other nodes, which calls go on using,
+/// and then tells the senders that the rest will be late. They wait for the first connection as long as calls do.
+pub(super) async fn keep_deleting(connection: &Connection) {
+    let (settings, log) = (&connection.settings, &connection.keys.log);
+    let is_connecting = || {
+        connection
+            .log_health()
+            .is_none_or(|it| it == Health::Connecting)
     };
-    let send = |part| send_part(connection, session, inbox, part);
-    try_join_all(batch.chunks(PART).map(send).collect::<Vec<_>>()).await?;
-    locked(connection.outbox.lock()).sent(serial);
-    Ok(true)
+    let cause = || match connection.log_health() {
+        Some(Health::Slow(cause) | Health::Down(cause)) => {
+            Some(format!("it is out of reach ({cause})"))
+        }
+        None => (connection.failed_attempts() > 0).then(|| format!("it is {}", connection.state())),
+        Some(_) => None,
+    };
+    loop {
+        let is_due = || locked(connection.outbox.lock()).has_senders() && cause().is_some();
+        let deadline = match is_connecting() {
+            true => connection.now() + settings.redis_timeout,
+            false => Time::MAX,
+        };
+        settings
+            .clock
+            .until(deadline, connection.until(is_due))
+            .await;
+        let Some(cause) =
+            cause().or_else(|| is_connecting().then(|| "it is still connecting".to_owned()))
+        else {
+            continue;
+        };
+        let Some(node) = connection
+            .client
+            .node_for(log)
+            .filter(|_| connection.client.is_cluster())
+        else {
+            locked(connection.outbox.lock()).give_up(u64::MAX, &cause);
+            continue;
+        };
+        let batch = locked(connection.outbox.lock()).next_to_give_up();
+        delete_elsewhere(connection, &node, &batch).await;
+        let mut outbox = locked(connection.outbox.lock());
+        outbox.give_up(batch.last().map_or(u64::MAX, |(serial, _)| *serial), &cause);
+    }
 }
 
 async fn send_part(
     connection: &Connection,
-    session: &Session,
-    inbox: &Inbox<'_>,
-    part: &[Queued],
-) -> Result<(), String> {
-    let keys = &connection.keys;
-    let mut requests = entry_changes(keys, part, session.sharded);
+    node: &Node,
+    part: &[(u64, Queued)],
+) -> Result<Missed, String> {
+    let (keys, is_sharded) = (&connection.keys, connection.is_sharded());
+    let (client, items) = (&connection.client, part.iter().map(|(_, item)| item));
+    let is_here = |item: &&Queued| {
+        item.delete && (!client.is_cluster() || client.owns(node, &keys.target(&item.invalidation)))
+    };
+    let mut requests = deletions(keys, items.clone().filter(is_here), is_sharded);
     // The entries go first, or a process could drop its copy and read the old value again.
     // A pipeline keeps no order between nodes, nor for a script that the server has to be sent again.
-    let has_script = (part.iter()).any(|item| item.invalidation.change == Change::Expire);
-    if (session.sharded || has_script) && !requests.is_empty() {
-        send(connection, session, std::mem::take(&mut requests)).await?;
+    let has_script = items
+        .clone()
+        .any(|item| item.invalidation.change == Change::Expire);
+    let mut missed = Vec::new();
+    if is_sharded || has_script {
+        let here = send(connection, node, std::mem::take(&mut requests));
+        let (here, elsewhere) = tokio::join!(here, delete_elsewhere(connection, node, part));
+        missed = here.map(|_| elsewhere)?;
     }
 
-    // Without pub/sub of its own, this process could not tell release 0.1 of the further scopes.
-    let per_entry = if session.subscribed { PER_ENTRY } else { 1 };
-    let entries = log_entries(part, per_entry);
-    let texts: Vec<_> = entries.iter().map(LogEntry::text).collect();
-    let is_grouped = entries.len() < part.len();
-    // A process that starts after this has been read finds none of the old values.
-    requests.extend(is_grouped.then(|| pulse::expiry_request(keys)));
-    requests.push(append(keys, part, &texts));
-    let mut replies = send(connection, session, requests).await?;
-    let appended = <(u64, u64, bool)>::from_redis_value(replies.pop().unwrap_or(Value::Nil));
-    let (epoch, head, unpublished) = appended.map_err(|it| it.to_string())?;
+    let entries = log_entries(part);
+    let scopes = |change| {
+        let invalidations = items.clone().map(|item| &item.invalidation);
+        invalidations.filter_map(move |it| (it.change == change).then_some(it.scope))
+    };
+    let reaches_dependents = items
+        .clone()
+        .any(|it| it.invalidation.change != Change::Replace);
+    let deleted: Vec<_> = scopes(Change::Invalidate)
+        .chain(reaches_dependents.then_some(ANY_SCOPE))
+        .collect();
+    let expired: Vec<_> = scopes(Change::Expire).collect();
+    match append(connection, node, requests, &entries, [&deleted, &expired]).await {
+        // The log's slot is migrating. The first entries void the loads that could store under a version before
+        // it is deleted, and the second end the copies that were read under one.
+        Err(failure) if failure.needs_single_keys() => {
+            append(connection, node, Vec::new(), &entries, [&[], &[]]).await?;
+            let unlink = |&scope| Request::command("UNLINK", &keys.dependency(scope));
+            send(
+                connection,
+                node,
+                deleted.iter().chain(&expired).map(unlink).collect(),
+            )
+            .await?;
+            append(connection, node, Vec::new(), &log_entries(part), [&[], &[]]).await?;
+        }
+        result => result?,
+    }
+    Ok(missed)
+}
+
+/// Carries out the deletions that are not for the log's node.
+async fn delete_elsewhere(
+    connection: &Connection,
+    log_node: &Node,
+    part: &[(u64, Queued)],
+) -> Missed {
+    let Connection { client, keys, .. } = connection;
+    let is_elsewhere = |(_, item): &&(u64, Queued)| {
+        item.delete
+            && client.is_cluster()
+            && !client.owns(log_node, &keys.target(&item.invalidation))
+    };
+    let part: Vec<_> = part.iter().filter(is_elsewhere).collect();
+    let requests = deletions(keys, part.iter().map(|(_, item)| item), true);
+    let replies = part
+        .iter()
+        .zip(client.send(Class::Deletion, requests).await);
+    let missed = |((serial, _), reply): (&&(u64, _), Reply)| {
+        Some((*serial, format!("a node is out of reach: {}", reply.err()?)))
+    };
+    replies.filter_map(missed).collect()
+}
+
+/// The requests that delete or expire the entries and versions. If `is_sharded`, there is one for each, in order.
+fn deletions<'a>(
+    keys: &Keys,
+    items: impl Iterator<Item = &'a Queued>,
+    is_sharded: bool,
+) -> Vec<Request> {
+    let (mut requests, mut together) = (Vec::new(), None::<Request>);
+    for Queued { invalidation, .. } in items {
+        let key = keys.target(invalidation);
+        if invalidation.change == Change::Expire {
+            requests.push(Request::script(&EXPIRE, &[key]).arg(Token::random().to_string()));
+        } else if is_sharded {
+            requests.push(Request::command("UNLINK", &key));
+        } else {
+            together = Some(
+                together
+                    .unwrap_or_else(|| Request::keyless("UNLINK"))
+                    .arg(key),
+            );
+        }
+    }
+    requests.extend(together);
+    requests
+}
+
+fn log_entries(part: &[(u64, Queued)]) -> Vec<LogEntry> {
+    // A token for each script, so that no entry from before a rollback is taken for one from after it.
+    let sender = Token::random();
+    let alike = |(_, a): &(u64, Queued), (_, b): &(u64, Queued)| {
+        let (x, y) = (&a.invalidation, &b.invalidation);
+        (a.reason, x.change, &x.function) == (b.reason, y.change, &y.function)
+    };
+    let entry = |items: &[(u64, Queued)]| LogEntry {
+        invalidations: items
+            .iter()
+            .map(|(_, it)| it.invalidation.clone())
+            .collect(),
+        sender,
+        reason: items[0].1.reason,
+    };
+    let groups = part.chunk_by(alike).flat_map(|it| it.chunks(PER_ENTRY));
+    groups.map(entry).collect()
+}
+
+/// After `requests`, logs and publishes the entries, and deletes and expires the versions of these dependencies.
+async fn append(
+    connection: &Connection,
+    node: &Node,
+    mut requests: Vec<Request>,
+    entries: &[LogEntry],
+    [deleted, expired]: [&[Digest]; 2],
+) -> Result<(), Failure> {
+    let (keys, texts) = (&connection.keys, entries.iter().map(LogEntry::text));
+    let texts: Vec<_> = texts.collect();
+    let versions = deleted
+        .iter()
+        .chain(expired)
+        .map(|&scope| keys.dependency(scope));
+    let script_keys: Vec<_> = [keys.log.clone()].into_iter().chain(versions).collect();
+    let arguments = (&keys.channel, 1 + deleted.len(), texts.as_flattened());
+    requests.push(Request::script(&APPEND, &script_keys).arg(arguments));
+    let reply = send(connection, node, requests)
+        .await?
+        .pop()
+        .unwrap_or(Value::Nil);
+    let (epoch, head, unpublished): (u64, u64, bool) =
+        parse(Ok(reply)).map_err(Failure::Refused)?;
     let numbers = (head + 1).saturating_sub(entries.len() as u64)..;
 
-    let mut messages = Vec::new();
     if unpublished {
         let message = |([before, after], number): (&[String; 2], u64)| {
             format!("{before} {epoch} {number} {after}")
         };
-        messages.extend(texts.iter().zip(numbers.clone()).map(message));
-    }
-    if is_grouped && replies.last().is_none_or(pulse::may_have_unlogged_sender) {
-        messages.extend(entries.iter().flat_map(LogEntry::messages_for_old_release));
-    }
-    if session.subscribed && !messages.is_empty() {
-        let publish = |message| Request::command("PUBLISH", &keys.channel).arg(message);
-        send(connection, session, messages.iter().map(publish).collect()).await?;
+        let messages: Vec<_> = texts.iter().zip(numbers.clone()).map(message).collect();
+        connection
+            .publish(messages)
+            .await
+            .map_err(Failure::Refused)?;
     }
     // Until now a read from Redis could still bring an old value, so they apply here once more.
     for (entry, number) in entries.iter().zip(numbers) {
         // Earlier entries are on their way as messages, so they are no reason to hurry a heartbeat.
-        inbox.receive(entry, Position { epoch, number });
+        connection.receive(entry, Position { epoch, number });
     }
     Ok(())
-}
-
-/// The requests that delete or expire the entries and versions.
-fn entry_changes(keys: &Keys, part: &[Queued], sharded: bool) -> Vec<Request> {
-    let (mut requests, mut deleted) = (Vec::new(), Vec::new());
-    for Queued { invalidation, .. } in part.iter().filter(|item| item.delete) {
-        let key = keys.target(invalidation);
-        if invalidation.change == Change::Expire {
-            requests.push(Request::script(&EXPIRE, &[key]).arg(Token::random().to_string()));
-        } else {
-            deleted.push(key);
-        }
-    }
-    let unlink = |keys: &[String]| Request::command("UNLINK", &keys[0]).arg(&keys[1..]);
-    requests.extend(
-        deleted
-            .chunks(if sharded { 1 } else { usize::MAX })
-            .map(unlink),
-    );
-    requests
-}
-
-fn log_entries(part: &[Queued], per_entry: usize) -> Vec<LogEntry> {
-    // A token for each part, so that no entry from before a rollback is taken for one from after it.
-    let sender = Token::random();
-    let alike = |a: &Queued, b: &Queued| {
-        let (x, y) = (&a.invalidation, &b.invalidation);
-        (a.reason, x.change, &x.function) == (b.reason, y.change, &y.function)
-    };
-    let entry = |items: &[Queued]| LogEntry {
-        invalidations: items.iter().map(|it| it.invalidation.clone()).collect(),
-        sender,
-        reason: items[0].reason,
-    };
-    let groups = part.chunk_by(alike).flat_map(|it| it.chunks(per_entry));
-    groups.map(entry).collect()
-}
-
-fn append(keys: &Keys, part: &[Queued], texts: &[[String; 2]]) -> Request {
-    let scopes = |change| {
-        let invalidations = part.iter().map(|item| &item.invalidation);
-        invalidations.filter_map(move |it| (it.change == change).then_some(it.scope))
-    };
-    let reaches_dependents = (part.iter()).any(|it| it.invalidation.change != Change::Replace);
-    let deleted = scopes(Change::Invalidate).chain(reaches_dependents.then_some(ANY_SCOPE));
-    let mut script_keys = vec![keys.log.clone()];
-    script_keys.extend(deleted.map(|scope| keys.dependency(scope)));
-    let last_deleted = script_keys.len();
-    script_keys.extend(scopes(Change::Expire).map(|scope| keys.dependency(scope)));
-    Request::script(&APPEND, &script_keys).arg((&keys.channel, last_deleted, texts.as_flattened()))
 }
 
 /// After `redis_timeout` of silence the callers stop waiting, and this goes on.
 async fn send(
     connection: &Connection,
-    session: &Session,
+    node: &Node,
     requests: Vec<Request>,
-) -> Result<Vec<Value>, String> {
-    let replies = (session.client)
-        .send_watched(requests, |cause| connection.slow_down(cause))
-        .await;
-    (replies.into_iter().collect::<Result<_, _>>()).map_err(|it| it.to_string())
+) -> Result<Vec<Value>, Failure> {
+    let mut replies = pin!(connection.client.send(Class::Background, requests));
+    let replies = tokio::select! {
+        biased;
+        replies = &mut replies => replies,
+        cause = node.silence() => {
+            node.slow_down(&cause);
+            replies.await
+        }
+    };
+    replies.into_iter().collect()
 }

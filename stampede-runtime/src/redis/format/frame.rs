@@ -4,7 +4,7 @@
 //! 2 | checksum (8) | is an error (1) | count (2) | each: scope (16), token (8), expiries (1) | envelope
 //! ```
 //!
-//! Any other value has no frame. Release 0.1 takes a framed value for a miss.
+//! Any other value has no frame.
 
 use xxhash_rust::xxh3::xxh3_64;
 

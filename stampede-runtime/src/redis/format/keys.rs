@@ -14,7 +14,7 @@ pub(crate) struct Keys {
     /// Its hash tag puts every key that begins with it in one slot.
     pub log: String,
     pub processes: String,
-    pub pulse: String,
+    pub marker: String,
 }
 
 impl Keys {
@@ -24,7 +24,7 @@ impl Keys {
             channel: format!("{namespace}:events"),
             log: format!("{namespace}:{{log}}"),
             processes: format!("{namespace}:{{log}}:processes"),
-            pulse: format!("{namespace}:pulse"),
+            marker: format!("{namespace}:{{log}}:marker"),
         }
     }
 

@@ -51,13 +51,10 @@ impl Message {
         let mut words = str::from_utf8(text).ok()?.split_ascii_whitespace();
         let (verb, scope) = (words.next()?, words.next()?);
         let sender = Token::parse(words.next()?)?;
-        let position = match words.next() {
-            Some("logged") => return None,
-            epoch => epoch.zip(words.next()).and_then(|(epoch, number)| {
-                let (epoch, number) = (epoch.parse().ok()?, number.parse().ok()?);
-                Some(Position { epoch, number })
-            }),
-        };
+        let position = words.next().zip(words.next()).and_then(|(epoch, number)| {
+            let (epoch, number) = (epoch.parse().ok()?, number.parse().ok()?);
+            Some(Position { epoch, number })
+        });
         let mut further_scopes = words.next().unwrap_or_default().split(',');
         let kind = further_scopes.next()?;
         let change = match (verb, kind) {
@@ -107,13 +104,11 @@ impl LogEntry {
         if let Some(function) = &first.function {
             rest.extend([" ", &Keys::readable(function)]);
         }
-        [self.start(first), rest]
-    }
-
-    /// A message for each scope but the first, which is all that release 0.1 reads of an entry. Later
-    /// releases ignore them.
-    pub fn messages_for_old_release(&self) -> impl Iterator<Item = String> {
-        (self.invalidations[1..].iter()).map(|invalidation| self.start(invalidation) + " logged")
+        let verb = match first.change {
+            Change::Expire => "expire",
+            _ => "drop",
+        };
+        [format!("{verb} {} {}", first.scope, self.sender), rest]
     }
 
     /// Whether the two are one entry. A function's name may be whole in one and cut in the other.
@@ -128,14 +123,5 @@ impl LogEntry {
             Reason::Repeat(id) => id,
             _ => Token(self.sender.0.wrapping_add(number)),
         }
-    }
-
-    fn start(&self, Invalidation { change, scope, .. }: &Invalidation) -> String {
-        let verb = if *change == Change::Expire {
-            "expire"
-        } else {
-            "drop"
-        };
-        format!("{verb} {scope} {}", self.sender)
     }
 }

@@ -20,7 +20,10 @@ pub(super) fn millis(duration: Duration) -> u64 {
 /// A script from these files, after the prelude for records if the list begins with `record`.
 macro_rules! script {
     ($($part:tt),+) => {
-        $crate::redis::transport::Script::new(concat!($($crate::redis::format::script!(@ $part)),+))
+        $crate::redis::transport::Script::new(concat!(
+            // Lua 5.4 has moved it.
+            "local unpack = unpack or table.unpack\n",
+            $($crate::redis::format::script!(@ $part)),+))
     };
     (@ record) => {
         include_str!("../format/record.lua")

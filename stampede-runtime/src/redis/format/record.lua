@@ -2,6 +2,8 @@
 --
 -- An entry is a hash with two fields per variant: `v:<variant>` is the value, and `r:<variant>`
 -- its record. Times are Redis's own, in milliseconds. Anything that does not parse counts as absent.
+--
+-- Scripts run under Lua 5.1 and 5.4. They write times with `%.0f`, since `%d` has 32 bits on some servers.
 
 local NONE = '-'
 local time = redis.call('TIME')
@@ -13,8 +15,8 @@ local function parse(text)
     '^1 ([%x-]+) ([%x-]+) (%d+) (%d+) (%d+) (%d+) (%d+) (%x+) (%d+) (%d+) (%d+) ' ..
     '([%x-]+) (%d+) ([%x-]+) (%d+) (%d+) (%d+) (%d+) (%d+)(.*)')
   if not id or (#id ~= 16 and id ~= NONE) or (#holder ~= 16 and holder ~= NONE)
-    or math.max(loaded, fresh, stale, kept, load_time, begun, stored, hold, leased, waiting, ended,
-      failures, retry, solo) >= 1e15 then
+    or math.max(#loaded, #fresh, #stale, #kept, #load_time, #hold, #leased, #retry, #solo) > 15
+    or math.max(#begun, #stored, #waiting, #ended, #failures) > 9 then
     return nil
   end
   return {
@@ -33,7 +35,7 @@ local function parse(text)
 end
 
 local function format(r)
-  return string.format('1 %s %s %d %d %d %d %d %s %d %d %d %s %d %s %d %d %d %d %d%s%s',
+  return string.format('1 %s %s %.0f %.0f %.0f %.0f %.0f %s %d %d %.0f %s %.0f %s %d %d %d %.0f %.0f%s%s',
     r.id, r.stamp, r.loaded, r.fresh, r.stale, r.kept, r.load_time, r.fence, r.begun, r.stored,
     r.hold, r.holder, r.leased, r.holder_stamp, r.waiting, r.ended, r.failures, r.retry, r.solo,
     r.cap, r.expired and ' expired' or '')

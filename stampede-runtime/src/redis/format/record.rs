@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::base::clock::Time;
 use crate::base::digest::Token;
 use crate::model::expiry::Expiry;
-use crate::redis::transport::take_decimal;
 
 /// A reading of Redis's clock, in milliseconds, and when it was asked for.
 #[derive(Clone, Copy)]
@@ -63,4 +62,16 @@ impl<'a> Record<'a> {
         };
         Some(Self { id, stamp, expiry })
     }
+}
+
+/// Takes a number of up to 19 digits off the front of `bytes`, in one pass over them.
+fn take_decimal(bytes: &mut &[u8]) -> Option<u64> {
+    let (mut number, length) = (0_u64, bytes.len());
+    while let [digit @ b'0'..=b'9', rest @ ..] = *bytes {
+        (number, *bytes) = (
+            number.wrapping_mul(10).wrapping_add((digit - b'0').into()),
+            rest,
+        );
+    }
+    (1..20).contains(&(length - bytes.len())).then_some(number)
 }

@@ -32,7 +32,7 @@ impl Redis {
         results: &mut [Committed],
     ) -> Option<()> {
         let (connection, at) = (&*self.connection, self.now());
-        let session = connection.session()?;
+        connection.is_usable().then_some(())?;
 
         let (mut scopes, mut kept) = (Vec::new(), Time::MIN);
         for commit in &commits {
@@ -44,11 +44,14 @@ impl Redis {
         let mut dependencies = None;
         if !scopes.is_empty() {
             let life = self.version_life(kept.since(at));
-            let current = Box::pin(self.dependency_versions(&session, scopes, Some(life))).await?;
-            Box::pin(connection.catch_up_to(current.position))
-                .await
-                .then_some(())?;
-            dependencies = Some(current);
+            dependencies = Box::pin(async {
+                let current = self.dependency_versions(scopes, Some(life)).await?;
+                connection
+                    .catch_up_to(current.position)
+                    .await
+                    .then_some(current)
+            })
+            .await;
         }
 
         let (mut requests, mut sent, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -74,11 +77,17 @@ impl Redis {
                     continue;
                 }
                 Write::Store(encoded, expiry) => {
+                    let versions = match &dependencies {
+                        Some(current) => current.of(&encoded.dependencies),
+                        None => encoded.dependencies.is_empty().then(Vec::new),
+                    };
+                    let Some(dependencies) = versions else {
+                        continue;
+                    };
+                    let is_error = encoded.is_error;
                     let frame = Frame {
-                        is_error: encoded.is_error,
-                        dependencies: dependencies
-                            .as_ref()
-                            .map_or(Some(Vec::new()), |it| it.of(&encoded.dependencies))?,
+                        is_error,
+                        dependencies,
                     };
                     let value = frame.wrap(encoded.envelope);
                     bytes = bytes.max(value.len());
@@ -106,11 +115,9 @@ impl Redis {
         let scopes = grants()
             .filter(|_| verify)
             .flat_map(|grant| grant.scopes.iter().copied());
-        let mut versions = VersionSet::new(connection, scopes, None);
+        let mut versions = VersionSet::new(connection, scopes, None, at);
         versions.request(&mut requests, true);
-        let mut replies = connection
-            .request(&session, class(bytes > LARGE), requests)
-            .await;
+        let mut replies = connection.request(class(bytes > LARGE), requests).await;
         versions.receive(&mut replies);
 
         for ((index, lock, stores), reply) in sent.into_iter().zip(replies) {
@@ -123,7 +130,7 @@ impl Redis {
                 continue;
             };
             if unpublished {
-                self.locks.publish_wake(&session, lock.name.address);
+                self.locks.publish_wake(lock.name.address);
             }
             let unchanged =
                 !verify || versions.is_stamp(grant.scopes.iter().copied(), &grant.stamp);

@@ -9,15 +9,17 @@ use std::time::Duration;
 use super::parse;
 use crate::base::clock::Time;
 use crate::base::digest::{Digest, Token};
-use crate::model::invalidation::{Dependencies, MAX_DEPENDENCIES};
-use crate::redis::connection::Session;
+use crate::model::invalidation::Dependencies;
 use crate::redis::format::{
     ClockReading, DependencyVersion, Frame, Position, Record, millis, script,
 };
-use crate::redis::transport::{Class, Request, Script};
+use crate::redis::transport::{Class, Failure, Request, Script};
 use crate::redis::{Encoded, Redis, Stored};
 
 static DEPENDENCIES: Script = script!("dependencies.lua");
+
+/// Some services allow a request only 4,000 arguments.
+pub(in crate::redis) const KEYS_PER_SCRIPT: usize = 1000;
 
 /// A value whose dependencies are yet to be checked.
 pub(super) struct UncheckedValue {
@@ -75,27 +77,32 @@ impl CurrentVersions {
 
 impl Redis {
     /// Drops the values that depend on something invalidated, and expires those that depend on
-    /// something expired. It takes a round trip only if there are dependencies.
-    pub(super) async fn check_dependencies(
+    /// something expired. It takes a round trip only if there are dependencies. If that fails, it takes away
+    /// the values that have any, and returns `false`.
+    pub(super) async fn check_dependencies<'a>(
         &self,
-        session: &Session,
-        mut values: Vec<&mut UncheckedValue>,
-    ) -> Option<()> {
-        values.retain(|value| !value.versions.is_empty());
+        values: impl Iterator<Item = &'a mut Option<UncheckedValue>>,
+    ) -> bool {
+        let has_any = |value: &&mut Option<UncheckedValue>| {
+            value.as_ref().is_some_and(|it| !it.versions.is_empty())
+        };
+        let values: Vec<_> = values.filter(has_any).collect();
         if values.is_empty() {
-            return Some(());
+            return true;
         }
-        let scopes = values
+        let versions = values
             .iter()
-            .flat_map(|value| &value.versions)
-            .map(|it| it.scope)
-            .collect();
-        let current = Box::pin(self.dependency_versions(session, scopes, None)).await?;
+            .flat_map(|value| value.iter().flat_map(|it| &it.versions));
+        let scopes = versions.map(|it| it.scope).collect();
+        let Some(current) = Box::pin(self.dependency_versions(scopes, None)).await else {
+            values.into_iter().for_each(|value| *value = None);
+            return false;
+        };
         for UncheckedValue {
             stored,
             versions,
             clock,
-        } in values
+        } in values.into_iter().flatten()
         {
             for version in versions {
                 match current
@@ -112,33 +119,49 @@ impl Redis {
                 }
             }
         }
-        Some(())
+        true
     }
 
     /// With `life`, missing versions are made, and all are made to last that long.
     pub(super) async fn dependency_versions(
         &self,
-        session: &Session,
         mut scopes: Vec<Digest>,
         life: Option<Duration>,
     ) -> Option<CurrentVersions> {
         scopes.sort_unstable();
         scopes.dedup();
-        let keys = &self.connection.keys;
-        let request = |scopes: &[Digest]| {
+        let (connection, keys) = (&self.connection, &self.connection.keys);
+        let request = |scopes: &[Digest], with_log: bool| {
             let versions = scopes.iter().map(|&scope| keys.dependency(scope));
-            let keys: Vec<_> = [keys.log.clone()].into_iter().chain(versions).collect();
+            let keys: Vec<_> = with_log
+                .then(|| keys.log.clone())
+                .into_iter()
+                .chain(versions)
+                .collect();
             let create =
                 life.map(|life| (Token::random().to_string(), millis(life), 2 * millis(life)));
-            Request::script(&DEPENDENCIES, &keys).arg(create)
+            Request::script(&DEPENDENCIES, &keys).arg((with_log, create))
         };
-        let requests = scopes.chunks(MAX_DEPENDENCIES).map(request).collect();
-        let (mut texts, mut position) = (Vec::new(), Position::default());
-        for reply in self
-            .connection
-            .request(session, Class::Call, requests)
-            .await
+        let requests = scopes
+            .chunks(KEYS_PER_SCRIPT)
+            .map(|it| request(it, true))
+            .collect();
+        let mut replies = connection.request(Class::Call, requests).await;
+        if replies
+            .iter()
+            .any(|it| it.as_ref().is_err_and(Failure::needs_single_keys))
         {
+            // The slot is migrating. A sender then deletes a version only after it has written the log.
+            let requests = scopes.chunks(1).map(|it| request(it, false)).collect();
+            replies = connection.request(Class::Call, requests).await;
+            replies.extend(
+                connection
+                    .request(Class::Call, vec![request(&[], true)])
+                    .await,
+            );
+        }
+        let (mut texts, mut position) = (Vec::new(), Position::default());
+        for reply in replies {
             let (epoch, number, more): (u64, u64, Vec<Option<Vec<u8>>>) = parse(reply)?;
             texts.extend(more.into_iter().map(|text| String::from_utf8(text?).ok()));
             position = Position { epoch, number };

@@ -7,7 +7,6 @@ use super::locks::{Grant, Lock};
 use super::versions::VersionSet;
 use super::{LARGE, parse, size_limit};
 use crate::base::digest::Token;
-use crate::redis::connection::Session;
 use crate::redis::format::{ClockReading, Record, millis, script};
 use crate::redis::transport::{Class, Request, Script};
 use crate::redis::{Holder, Intent, LockReply, LockRequest, Redis};
@@ -39,9 +38,9 @@ struct Attempt<'a> {
 impl Redis {
     /// One reply for each request. Cancel safe: a lock that nobody stayed for is released.
     pub async fn get_or_lock(&self, requests: &[LockRequest<'_>]) -> Vec<LockReply> {
-        let Some(session) = self.connection.session() else {
+        if !self.connection.is_usable() {
             return requests.iter().map(|_| LockReply::Unavailable).collect();
-        };
+        }
         let attempt = |request| Attempt {
             request,
             lock: self.locks.prepare(request),
@@ -54,15 +53,12 @@ impl Redis {
                 .iter_mut()
                 .filter(|it| it.verdict.is_none())
                 .collect();
-            if open.is_empty() || self.try_locks(&session, open).await.is_none() {
+            if open.is_empty() || self.try_locks(open).await.is_none() {
                 break;
             }
         }
-        let values = attempts
-            .iter_mut()
-            .filter_map(|it| it.value.as_mut())
-            .collect();
-        let checked = self.check_dependencies(&session, values).await.is_some();
+        self.check_dependencies(attempts.iter_mut().map(|it| &mut it.value))
+            .await;
 
         let reply = |Attempt {
                          lock,
@@ -70,7 +66,7 @@ impl Redis {
                          value,
                          ..
                      }| {
-            match (verdict, value.filter(|_| checked).map(|value| value.stored)) {
+            match (verdict, value.map(|value| value.stored)) {
                 (Some(Verdict::Found), Some(stored)) => LockReply::Found(stored),
                 (Some(Verdict::Granted), stored) => LockReply::Granted(lock, stored),
                 (Some(Verdict::Busy(holder)), _) => LockReply::Busy(holder),
@@ -81,26 +77,20 @@ impl Redis {
     }
 
     /// Sends each request once, and leaves without a verdict those that must be sent again.
-    async fn try_locks(
-        &self,
-        session: &Session,
-        mut attempts: Vec<&mut Attempt<'_>>,
-    ) -> Option<()> {
+    async fn try_locks(&self, mut attempts: Vec<&mut Attempt<'_>>) -> Option<()> {
         let (connection, settings) = (&*self.connection, &self.connection.settings);
         let life = self.version_life(attempts.iter().map(|it| it.request.life).max()?);
         let scopes = attempts
             .iter()
             .flat_map(|it| it.request.entry.scopes(connection));
-        let mut versions = VersionSet::new(connection, scopes, Some(life));
+        let mut versions = VersionSet::new(connection, scopes, Some(life), self.now());
         let mut requests = Vec::new();
         if !versions.is_complete() {
             versions.request(&mut requests, false);
             let mut replies = connection
-                .request(session, Class::Call, std::mem::take(&mut requests))
+                .request(Class::Call, std::mem::take(&mut requests))
                 .await;
             versions.receive(&mut replies);
-            // After a timeout, a second request would make the caller wait twice.
-            connection.session()?;
         }
 
         let entry = &attempts[0].request.entry;
@@ -119,6 +109,13 @@ impl Redis {
                 Intent::Refresh => "refresh",
                 Intent::Replace => "replace",
             };
+            // A node that is away needs no release either.
+            let stamp = stamp.filter(|_| {
+                connection
+                    .client
+                    .node_for(lock.key())
+                    .is_some_and(|it| it.is_up())
+            });
             if let Some(stamp) = &stamp {
                 let tokens = [Some(lock.token()), request.reject, request.steal_from]
                     .map(|token| token.map_or_else(String::new, |token| token.to_string()));
@@ -137,14 +134,15 @@ impl Redis {
             versions.request(&mut requests, true);
         }
         let sent = self.now();
-        let mut replies = connection.request(session, class, requests).await;
-        versions.receive(&mut replies);
+        let mut replies = connection.request(class, requests).await;
+        let has_versions = versions.receive(&mut replies);
 
         let mut replies = replies.into_iter();
         for (attempt, stamp) in attempts.into_iter().zip(stamps) {
             let reply =
                 stamp.and_then(|stamp| Some((stamp, parse::<ScriptReply>(replies.next()?)?)));
-            let Some((stamp, (verdict, redis, record, bytes, word, number, lease_left))) = reply
+            let Some((stamp, (verdict, redis, record, bytes, word, number, lease_left))) =
+                reply.filter(|_| has_versions)
             else {
                 attempt.verdict = Some(Verdict::Unavailable);
                 continue;
@@ -161,8 +159,9 @@ impl Redis {
                 attempt.lock = self.locks.prepare(attempt.request);
                 continue;
             }
-            attempt.value = Record::parse(&record, clock, sent)
-                .map(|record| UncheckedValue::new(&record, bytes, clock, sent));
+            attempt.value = Record::parse(&record, clock, sent).map(|record| {
+                UncheckedValue::new(&record, bytes, clock, versions.confirmed(sent, strict))
+            });
             if verdict == "granted" {
                 attempt.lock.mark_granted(Grant {
                     fence: word,

@@ -16,7 +16,7 @@ use crate::base::digest::{Digest, Token};
 use crate::base::driver;
 use crate::base::sync::locked;
 use crate::redis::LockRequest;
-use crate::redis::connection::{Connection, Session};
+use crate::redis::connection::Connection;
 use crate::redis::format::{ClockReading, Message, millis, script};
 use crate::redis::transport::{Class, Request, Script};
 
@@ -127,21 +127,21 @@ impl Locks {
 
     /// Sends a request that frees the lock, before it returns, and sees to its reply.
     fn end(self: &Arc<Self>, name: Arc<LockName>, class: Class, request: Request) {
-        let Some(session) = self.connection.any_session() else {
+        if !self.connection.reaches(&name.key) {
             return self.orphan(name);
-        };
+        }
         let class = if class == Class::Bulk {
             class
         } else {
             Class::Background
         };
-        let (reply, locks) = (session.client.send_raw(class, vec![request]), self.clone());
-        driver::spawn(async move {
-            match reply.await.remove(0) {
+        let locks = self.clone();
+        driver::start(async move {
+            match locks.connection.client.ask(class, request).await {
                 Err(failure) if failure.is_unanswered() => locks.orphan(name),
                 reply => {
                     if let Some((_, true)) = parse::<(bool, bool)>(reply) {
-                        locks.publish_wake(&session, name.address);
+                        locks.publish_wake(name.address);
                     }
                 }
             }
@@ -156,14 +156,9 @@ impl Locks {
     }
 
     /// Sends the message that a script could not, as on servers where pub/sub is sharded.
-    pub(super) fn publish_wake(&self, session: &Session, scope: Digest) {
-        if session.subscribed {
-            let (channel, wake) = self.wake_message(scope);
-            drop(session.client.send(
-                Class::Background,
-                vec![Request::command("PUBLISH", channel).arg(wake)],
-            ));
-        }
+    pub(super) fn publish_wake(&self, scope: Digest) {
+        let (connection, (_, wake)) = (self.connection.clone(), self.wake_message(scope));
+        driver::start(async move { drop(connection.publish([wake]).await) });
     }
 
     fn orphan(&self, name: Arc<LockName>) {
@@ -181,26 +176,25 @@ impl Locks {
             .await
             .is_err()
         {
-            // A lock may well outlast a lost connection.
-            if let Some(session) = self.connection.any_session() {
-                let orphaned = std::mem::take(&mut *locked(self.orphaned.lock()));
-                orphaned
-                    .into_iter()
-                    .for_each(|name| self.release(name, Class::Background));
-                self.renew(&session);
-            }
+            let orphaned = std::mem::take(&mut *locked(self.orphaned.lock()));
+            orphaned
+                .into_iter()
+                .for_each(|name| self.release(name, Class::Background));
+            self.renew();
         }
     }
 
     /// Renews together all the leases that are due, until `patience` is up.
-    fn renew(&self, session: &Session) {
+    fn renew(&self) {
         let (settings, now) = (&self.connection.settings, self.connection.now());
         let due = |lease: &mut Lease| {
             let alive_until = lease.alive_until.as_ref().map_or(Time::MAX, |it| it.get());
             let left = (lease.granted + settings.patience)
                 .min(alive_until)
                 .since(now);
-            (!left.is_zero() && lease.renewed + settings.lease / 4 <= now).then(|| {
+            // A lock may well outlast a lost connection.
+            let is_due = !left.is_zero() && lease.renewed + settings.lease / 4 <= now;
+            (is_due && self.connection.reaches(&lease.name.key)).then(|| {
                 lease.renewed = now;
                 (lease.name.clone(), left.min(settings.lease))
             })
@@ -217,11 +211,7 @@ impl Locks {
             ))
         };
         if !due.is_empty() {
-            drop(
-                session
-                    .client
-                    .send(Class::Background, due.into_iter().map(renew).collect()),
-            );
+            self.connection.post(due.into_iter().map(renew).collect());
         }
     }
 }

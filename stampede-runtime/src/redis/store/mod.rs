@@ -15,10 +15,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use redis::FromRedisValue;
 
+pub(super) use self::dependencies::KEYS_PER_SCRIPT;
 pub(crate) use self::locks::Lock;
 pub(super) use self::locks::Locks;
 use super::EntryKey;
-use super::transport::{Class, Item, RawReply, decode, take_item};
+use super::transport::{Class, Reply};
 
 /// A larger value travels on a connection of its own, so that small requests do not wait behind it.
 const LARGE: usize = 64 * 1024;
@@ -50,22 +51,13 @@ fn class(large: bool) -> Class {
 }
 
 /// The largest value that a script may send in reply.
-fn size_limit(class: Class) -> usize {
-    if class == Class::Bulk {
-        usize::MAX >> 16
-    } else {
-        LARGE
+fn size_limit(class: Class) -> u32 {
+    match class {
+        Class::Bulk => u32::MAX,
+        _ => LARGE as u32,
     }
 }
 
-fn parse<T: FromRedisValue>(reply: RawReply) -> Option<T> {
-    T::from_redis_value(decode(&reply.ok()?).ok()?).ok()
-}
-
-/// Takes a string off the front of a reply, without a copy.
-fn take_bulk<'a>(reply: &mut &'a [u8]) -> Option<&'a [u8]> {
-    match take_item(reply) {
-        Ok(Some(Item::Bulk(bytes))) => Some(bytes),
-        _ => None,
-    }
+fn parse<T: FromRedisValue>(reply: Reply) -> Option<T> {
+    T::from_redis_value(reply.ok()?).ok()
 }

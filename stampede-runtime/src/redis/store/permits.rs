@@ -17,17 +17,17 @@ impl Redis {
         origin: Digest,
         request: PermitRequest,
     ) -> Option<PermitGrant> {
-        let session = self.connection.session()?;
+        self.connection.is_usable().then_some(())?;
         let script = self.permits_script(origin, &self.connection.sender.to_string(), request);
         let reply = self
             .connection
-            .request(&session, Class::Call, vec![script])
+            .request(Class::Call, vec![script])
             .await
             .pop()?;
         let (permits, borrowers, resumed, retry_in, paused_for, most_elsewhere, unpublished) =
             parse(reply)?;
         if unpublished {
-            self.locks.publish_wake(&session, origin);
+            self.locks.publish_wake(origin);
         }
         Some(PermitGrant {
             permits,
@@ -41,16 +41,16 @@ impl Redis {
 
     /// Pauses the origin in every process. The request is sent before this returns.
     pub fn pause(&self, origin: Digest, pause: Duration) {
-        if let Some(session) = self.connection.any_session() {
-            let script = self.permits_script(
-                origin,
-                "",
-                PermitRequest {
-                    pause,
-                    ..PermitRequest::default()
-                },
-            );
-            drop(session.client.send(Class::Background, vec![script]));
+        if self
+            .connection
+            .reaches(&self.connection.keys.origin(origin))
+        {
+            let request = PermitRequest {
+                pause,
+                ..PermitRequest::default()
+            };
+            self.connection
+                .post(vec![self.permits_script(origin, "", request)]);
         }
     }
 

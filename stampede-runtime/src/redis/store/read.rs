@@ -3,15 +3,16 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use redis::FromRedisValue;
+use redis::Value;
 
 use super::dependencies::UncheckedValue;
 use super::versions::VersionSet;
-use super::{LARGE, parse, size_limit, take_bulk};
+use super::{LARGE, parse, size_limit};
+use crate::base::clock::Time;
 use crate::base::digest::Token;
 use crate::base::sync::locked;
 use crate::redis::format::{ClockReading, Record, script};
-use crate::redis::transport::{Class, Failure, Request, Script, decode, take_item};
+use crate::redis::transport::{Class, Request, Script};
 use crate::redis::{EntryKey, Redis, Stored};
 
 static READ: Script = script!("read.lua");
@@ -21,7 +22,8 @@ static DELETE_IF: Script = script!(record, "delete_if.lua");
 const CLOCK_REUSE: Duration = Duration::from_millis(100);
 
 impl Redis {
-    /// Each entry's value, if it has one under the current versions. `None` if Redis does not answer.
+    /// Each entry's value, if it has one under the current versions. `None` if Redis does not answer
+    /// for a list of one.
     ///
     /// Give `life` if a lock may follow, so that its versions are made ready in the same round trip.
     pub async fn read(
@@ -30,11 +32,12 @@ impl Redis {
         life: Option<Duration>,
     ) -> Option<Vec<Option<Stored>>> {
         let (connection, sent) = (&*self.connection, self.now());
-        let session = connection.session()?;
+        connection.is_usable().then_some(())?;
         let first = entries.first();
         let class = first.map_or(Class::Call, EntryKey::class);
         // A plain read cannot leave out a large value, so it is used once the sizes are known.
-        let by_script = session.sharded || first.is_some_and(|it| it.largest.load(Relaxed) == 0);
+        let by_script =
+            connection.is_sharded() || first.is_some_and(|it| it.largest.load(Relaxed) == 0);
         let mut requests = Vec::with_capacity(entries.len() + 3);
         requests.extend(entries.iter().map(|entry| {
             let key = connection.keys.entry(entry.function, entry.address);
@@ -54,67 +57,68 @@ impl Redis {
                 .arg(by_script.then(|| size_limit(class)))
         }));
         let mut clock =
-            locked(session.clock.lock()).filter(|clock| sent < clock.sent + CLOCK_REUSE);
+            locked(connection.clock.lock()).filter(|clock| sent < clock.sent + CLOCK_REUSE);
         let reads_clock = clock.is_none() && !by_script;
         requests.extend(reads_clock.then(|| Request::keyless("TIME")));
         let scopes = entries.iter().flat_map(|entry| entry.scopes(connection));
-        let mut versions =
-            VersionSet::new(connection, scopes, life.map(|life| self.version_life(life)));
-        versions.request(&mut requests, entries.iter().any(|entry| entry.strict));
+        let mut versions = VersionSet::new(
+            connection,
+            scopes,
+            life.map(|life| self.version_life(life)),
+            sent,
+        );
+        let is_strict = entries.iter().any(|entry| entry.strict);
+        versions.request(&mut requests, is_strict);
 
-        let mut replies = connection.request(&session, class, requests).await;
-        if replies
-            .iter()
-            .any(|it| it.as_ref().is_err_and(Failure::is_unanswered))
-        {
-            return None;
+        let mut replies = connection.request(class, requests).await;
+        let mut has_failed = !versions.receive(&mut replies);
+        if reads_clock {
+            clock = reading(replies.pop()?.ok(), sent);
+            *locked(connection.clock.lock()) = clock;
         }
-        versions.receive(&mut replies);
         for reply in &replies {
             match reply {
-                // A key of another type is a miss. Any other refusal says nothing of the entry.
-                Err(failure) if !failure.is_wrong_type() => return None,
+                // A key of another type is a miss. Any other failure says nothing of the entry.
+                Err(failure) => has_failed |= failure.code() != "WRONGTYPE",
                 // In place of a large value, the script gives its size.
-                Ok(reply) if reply.starts_with(b":") => {
+                Ok(Value::Int(_)) if class != Class::Bulk => {
                     first?.note_size(LARGE + 1);
                     return Box::pin(self.read(entries, life)).await;
                 }
-                _ => {}
+                Ok(_) => {}
             }
         }
-        let reading = |time: &[u8]| {
-            let (seconds, micros) = <(u64, u64)>::from_redis_value(decode(time).ok()?).ok()?;
-            let redis = seconds * 1000 + micros / 1000;
-            Some(ClockReading { redis, sent })
-        };
-        if reads_clock {
-            clock = reading(&replies.pop()?.ok()?);
-            *locked(session.clock.lock()) = clock;
-        }
 
+        let confirmed = versions.confirmed(sent, is_strict);
         let found = entries.iter().zip(replies).map(|(entry, reply)| {
-            let reply = reply.ok()?;
-            let mut fields = &reply[..];
-            let _array = take_item(&mut fields);
-            let (record, bytes) = (take_bulk(&mut fields)?, take_bulk(&mut fields)?);
-            let clock = if by_script { reading(fields) } else { clock }?;
-            let record = Record::parse(record, clock, sent)?;
+            let mut fields = reply.ok()?.into_sequence().ok()?.into_iter();
+            let (Value::BulkString(record), Value::BulkString(bytes)) =
+                (fields.next()?, fields.next()?)
+            else {
+                return None;
+            };
+            let clock = if by_script {
+                reading(fields.next(), sent)
+            } else {
+                clock
+            }?;
+            let record = Record::parse(&record, clock, sent)?;
             entry.note_size(bytes.len());
             (versions.is_stamp(entry.scopes(connection), record.stamp))
-                .then(|| UncheckedValue::new(&record, bytes.to_vec(), clock, sent))
+                .then(|| UncheckedValue::new(&record, bytes, clock, confirmed))
         });
         let mut found: Vec<_> = found.collect();
-        self.check_dependencies(&session, found.iter_mut().flatten().collect())
-            .await?;
-        Some(found.into_iter().map(|found| Some(found?.stored)).collect())
+        has_failed |= !self.check_dependencies(found.iter_mut()).await;
+        let found = found.into_iter().map(|found| Some(found?.stored));
+        (!has_failed || entries.len() > 1).then(|| found.collect())
     }
 
     /// Whether a lock on this entry could be asked for with no round trip before it.
     pub fn knows_versions(&self, entry: &EntryKey<'_>) -> bool {
+        let now = self.now();
         let known = |scope| {
             self.connection
-                .versions
-                .get(scope, Duration::ZERO)
+                .version(scope, Duration::ZERO, now)
                 .is_some()
         };
         entry.scopes(&self.connection).all(known)
@@ -123,12 +127,11 @@ impl Redis {
     /// Deletes the entry if it still holds the value `id`, and says whether it did. `None` if Redis
     /// does not answer.
     pub async fn delete_if(&self, entry: &EntryKey<'_>, id: Token) -> Option<bool> {
-        let session = self.connection.session()?;
         let key = self.connection.keys.entry(entry.function, entry.address);
         let request = Request::script(&DELETE_IF, &[key]).arg((&entry.field()[..], id.to_string()));
         parse(
             self.connection
-                .request(&session, Class::Call, vec![request])
+                .request(Class::Call, vec![request])
                 .await
                 .pop()?,
         )
@@ -138,4 +141,11 @@ impl Redis {
     pub(super) fn version_life(&self, life: Duration) -> Duration {
         life + 2 * self.connection.settings.longest_load()
     }
+}
+
+/// From a reply to `TIME`.
+fn reading(time: Option<Value>, sent: Time) -> Option<ClockReading> {
+    let (seconds, micros): (u64, u64) = parse(Ok(time?))?;
+    let redis = seconds * 1000 + micros / 1000;
+    Some(ClockReading { redis, sent })
 }

@@ -5,14 +5,15 @@
 
 use std::time::Duration;
 
+use redis::Value;
 use smallvec::SmallVec;
 
-use super::take_bulk;
+use crate::base::clock::Time;
 use crate::base::digest::{Digest, Token};
 use crate::redis::EntryKey;
-use crate::redis::connection::Connection;
+use crate::redis::connection::{Connection, KnownVersion};
 use crate::redis::format::{millis, script};
-use crate::redis::transport::{RawReply, Request, Script};
+use crate::redis::transport::{Reply, Request, Script};
 
 static VERSION: Script = script!("version.lua");
 
@@ -24,6 +25,9 @@ pub(super) struct VersionSet<'a> {
     connection: &'a Connection,
     /// If there is one, missing versions are made, and all are made to last this long.
     life: Option<Duration>,
+    began: Time,
+    /// When the versions that the connection remembered were last known to hold.
+    holds_at: Time,
     /// Sorted. A token is `None` if it is unknown or missing.
     tokens: SmallVec<[(Digest, Option<Token>); 3]>,
     /// For each request that is on its way, the index of its scope, and its number if its reply is to
@@ -37,19 +41,31 @@ impl<'a> VersionSet<'a> {
         connection: &'a Connection,
         scopes: impl Iterator<Item = Digest>,
         life: Option<Duration>,
+        began: Time,
     ) -> Self {
         let mut tokens: SmallVec<[_; 3]> = scopes.map(|scope| (scope, None)).collect();
         tokens.sort_unstable_by_key(|(scope, _)| *scope);
         tokens.dedup();
+        let mut holds_at = began;
         for (scope, token) in &mut tokens {
-            *token = connection.versions.get(*scope, life.unwrap_or_default());
+            if let Some((known, time)) = connection.version(*scope, life.unwrap_or_default(), began)
+            {
+                (*token, holds_at) = (Some(known), holds_at.min(time));
+            }
         }
         Self {
             connection,
             life,
+            began,
+            holds_at,
             tokens,
             requested: SmallVec::new(),
         }
+    }
+
+    /// When a value that was found by a request `sent` then is known to have been valid.
+    pub fn confirmed(&self, sent: Time, has_verified: bool) -> Time {
+        if has_verified { sent } else { self.holds_at }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -59,7 +75,7 @@ impl<'a> VersionSet<'a> {
     /// Adds requests for the unknown versions to the end of a pipeline, and with `verify` for all.
     pub fn request(&mut self, requests: &mut Vec<Request>, verify: bool) {
         for (index, &(scope, token)) in self.tokens.iter().enumerate() {
-            if token.is_some() && !verify {
+            if token.is_some() && !(verify && self.connection.can_read_version(scope)) {
                 continue;
             }
             let key = self.connection.keys.version(scope);
@@ -78,26 +94,39 @@ impl<'a> VersionSet<'a> {
         }
     }
 
-    /// Takes the replies to those requests off the end of the pipeline's.
-    pub fn receive(&mut self, replies: &mut Vec<RawReply>) {
-        let replies = replies.drain(replies.len() - self.requested.len()..);
+    /// Takes the replies to those requests off the end of the pipeline's. `false` if one went unanswered.
+    pub fn receive(&mut self, replies: &mut Vec<Reply>) -> bool {
+        let (replies, mut has_all) = (replies.drain(replies.len() - self.requested.len()..), true);
+        let (versions, life, read_at) = (
+            &self.connection.versions,
+            self.life.unwrap_or_default(),
+            self.began,
+        );
         for ((index, number), reply) in self.requested.drain(..).zip(replies) {
             let (scope, known) = &mut self.tokens[index];
-            let token = reply
-                .ok()
-                .and_then(|it| Token::from_digits(take_bulk(&mut &it[..])?.try_into().ok()?));
-            match (number, token) {
-                (Some(number), Some(token)) => self.connection.versions.learn(
+            let token = match &reply {
+                Ok(Value::BulkString(text)) => {
+                    text[..].try_into().ok().and_then(Token::from_digits)
+                }
+                _ => None,
+            };
+            match number {
+                _ if reply.is_err_and(|it| it.is_unanswered()) => has_all = false,
+                Some(number) => versions.learn(
                     *scope,
                     number,
-                    token,
-                    self.life.unwrap_or_default(),
+                    token.map(|token| KnownVersion {
+                        token,
+                        life,
+                        read_at,
+                    }),
                 ),
-                (None, _) if token != *known => self.connection.versions.forget(*scope),
-                _ => {}
+                None if token != *known => versions.forget(*scope),
+                None => {}
             }
             *known = token;
         }
+        has_all
     }
 
     /// `None` if one of the versions is missing.

@@ -1,359 +1,316 @@
-//! The sockets to every primary, and the routing of requests among them.
-//!
-//! A client never reconnects: once a main socket is dead it has failed for good, and its owner
-//! makes another.
+//! The primaries, and the routing of requests among them. A client lasts as long as its cache.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::{Arc, Mutex, RwLock, Weak};
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-use tokio::sync::{SetOnce, mpsc};
+use futures_util::future::{BoxFuture, join_all};
 
-use super::cluster::{self, Seeds, SlotMap};
-use super::dial::{Dialer, ServerAddress};
-use super::pipeline::{CLOSED, InFlight, Pipeline};
+use super::cluster::{self, SlotMap};
+use super::dial::ServerAddress;
+use super::node::{Context, Health, Node};
 use super::request::{Class, Failure, Reply, Request, Timeouts};
-use super::resp::RawReply;
-use super::socket::{Role, Router, Socket};
-use crate::base::driver;
+use super::topology::Topology;
+use crate::base::clock::Clock;
 use crate::base::sync::locked;
 
-/// A request that is redirected more often than this is waiting for a migration, and pauses
-/// between attempts.
+/// Nodes disagree on a slot's owner only for a moment, so later redirections are followed after a pause.
 const PROMPT_REDIRECTIONS: u32 = 3;
+const MAX_REDIRECTIONS: u32 = 10;
 const REDIRECTION_PAUSE: Duration = Duration::from_millis(5);
 
-/// The sockets close when the last clone is dropped, once what was sent has been answered.
-#[derive(Clone)]
-pub(crate) struct Client(Arc<ClientCore>);
-
-struct ClientCore {
-    this: Weak<Self>,
-    dialer: Arc<Dialer>,
-    timeouts: Timeouts,
-    /// Only a cluster has these.
-    seeds: Option<Arc<Seeds>>,
+pub(crate) struct Client {
+    pub topology: Arc<Topology>,
+    context: Arc<Context>,
     routes: RwLock<Routes>,
-    subscriptions: Mutex<Vec<Weak<Socket>>>,
-    failed: SetOnce<String>,
 }
 
+#[derive(Default)]
 struct Routes {
     nodes: Vec<Arc<Node>>,
-    /// For each slot, an index into `nodes`.
+    /// For each slot, an index into `nodes`. Empty for a server that is no cluster.
     owners: Vec<u16>,
-}
-
-struct Node {
-    address: ServerAddress,
-    main: Socket,
-    bulk: Mutex<Option<Socket>>,
+    /// Keys have been seen to move between primaries.
+    resharded: bool,
 }
 
 impl Routes {
-    fn owner(&self, key: Option<&[u8]>) -> usize {
-        match key {
-            _ if self.owners.is_empty() => 0,
-            Some(key) => self.owners[cluster::slot(key)].into(),
-            None => self.owners[0].into(),
+    fn owner(&self, key: &[u8]) -> usize {
+        match self.owners.is_empty() {
+            true => 0,
+            false => self.owners[cluster::slot(key)].into(),
         }
+    }
+
+    fn find(&self, address: &ServerAddress) -> Option<usize> {
+        self.nodes.iter().position(|node| node.address == *address)
     }
 }
 
 impl Client {
-    pub(super) async fn connect(
-        dialer: Arc<Dialer>,
+    /// It has no nodes until it has [discovered](Self::discover) them. `on_change` is called when a node is
+    /// added, or its health gets worse.
+    pub fn new(
+        topology: Arc<Topology>,
         timeouts: Timeouts,
-        SlotMap { primaries, owners }: SlotMap,
-        seeds: Option<Arc<Seeds>>,
-    ) -> Result<Self, String> {
-        let shared = Arc::new_cyclic(|this| ClientCore {
-            this: this.clone(),
-            dialer,
-            timeouts,
-            seeds,
-            routes: RwLock::new(Routes {
-                nodes: Vec::new(),
-                owners,
+        on_change: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            context: Arc::new(Context {
+                dialer: topology.dialer.clone(),
+                timeouts,
+                on_change: Box::new(on_change),
             }),
-            subscriptions: Mutex::default(),
-            failed: SetOnce::new(),
+            topology,
+            routes: RwLock::default(),
+        }
+    }
+
+    /// Asks where the primaries are. The error is the cause.
+    pub async fn discover(&self) -> Result<(), String> {
+        let mut nodes = self.nodes();
+        nodes.retain(|node| node.is_up() && self.is_cluster());
+        let map = match fastrand::choice(nodes) {
+            Some(node) => SlotMap::of(&node, Class::Call).await.ok(),
+            None => None,
+        };
+        let timeouts = self.context.timeouts;
+        self.set_map(match map {
+            Some(map) => map,
+            None => self.topology.discover(timeouts).await?,
         });
-        let nodes: Vec<_> = primaries.into_iter().map(|it| shared.open(it)).collect();
-        locked(shared.routes.write()).nodes = nodes.clone();
-        try_join_all(nodes.iter().map(|node| node.main.opened())).await?;
-        Ok(Self(shared))
+        Ok(())
     }
 
-    /// Sends before it returns, whether or not the future is polled. Requests for one node keep
-    /// their order, unless a redirection or `NOSCRIPT` has one of them sent again.
-    pub fn send(
-        &self,
-        class: Class,
-        requests: Vec<Request>,
-    ) -> impl Future<Output = Vec<Reply>> + Send + use<> {
-        self.start(class, requests).replies()
+    pub fn nodes(&self) -> Vec<Arc<Node>> {
+        locked(self.routes.read()).nodes.clone()
     }
 
-    /// As [`send`](Self::send), for a caller who decodes the replies.
-    pub fn send_raw(
-        &self,
-        class: Class,
-        requests: Vec<Request>,
-    ) -> impl Future<Output = Vec<RawReply>> + Send + use<> {
-        self.start(class, requests).raw_replies()
+    pub fn any_node(&self, test: impl Fn(&Node) -> bool) -> bool {
+        locked(self.routes.read()).nodes.iter().any(|it| test(it))
     }
 
-    /// Sends in the background, and calls `on_silence` if a call would have timed out meanwhile.
-    pub async fn send_watched(
-        &self,
-        requests: Vec<Request>,
-        on_silence: impl FnOnce(&str),
-    ) -> Vec<Reply> {
-        let pipeline = self.start(Class::Background, requests);
-        let mut replies = pin!(pipeline.clone().replies());
-        tokio::select! {
-            biased;
-            replies = &mut replies => return replies,
-            cause = pipeline.silence.wait() => on_silence(cause),
-        }
-        replies.await
+    pub fn node_for(&self, key: &str) -> Option<Arc<Node>> {
+        let routes = locked(self.routes.read());
+        routes.nodes.get(routes.owner(key.as_bytes())).cloned()
     }
 
-    /// Resolves once any main socket is dead. Every later request fails at once.
-    pub async fn failed(&self) -> String {
-        self.0.failed.wait().await.clone()
-    }
-
-    /// Kills every socket now, those of subscriptions too.
-    pub fn close(&self) {
-        self.0.main_socket_died(CLOSED);
-        for node in &locked(self.0.routes.read()).nodes {
-            node.main.kill();
-            locked(node.bulk.lock()).iter().for_each(Socket::kill);
-        }
-        let subscriptions = locked(self.0.subscriptions.lock());
-        for socket in subscriptions.iter().filter_map(Weak::upgrade) {
-            socket.kill();
-        }
+    pub fn owns(&self, node: &Node, key: &str) -> bool {
+        self.node_for(key)
+            .is_some_and(|it| std::ptr::eq(&*it, node))
     }
 
     pub fn is_cluster(&self) -> bool {
-        self.0.seeds.is_some()
+        self.topology.is_cluster()
     }
 
-    /// For each primary of a cluster, the first key that it holds of those that end in a number as a
-    /// hash tag. A prefix with a hash tag of its own reaches only one.
-    pub fn key_on_each_primary(&self, prefix: &str) -> Vec<String> {
-        let routes = locked(self.0.routes.read());
-        let mut wanted = vec![false; routes.nodes.len()];
-        for &owner in &routes.owners {
-            wanted[usize::from(owner)] = true;
+    pub fn has_resharded(&self) -> bool {
+        locked(self.routes.read()).resharded
+    }
+
+    /// The keys that the node holds, of those that end in a number as a hash tag. A prefix with a hash tag
+    /// of its own reaches only one node.
+    pub fn keys_on<'a>(&'a self, node: &'a Node, prefix: &'a str) -> impl Iterator<Item = String> {
+        let routes = locked(self.routes.read());
+        let index = routes.find(&node.address);
+        let attempts = match cluster::hash_tag(prefix.as_bytes()) {
+            _ if !index.is_some_and(|it| routes.owners.contains(&(it as u16))) => 0,
+            Some(_) => 1,
+            None => 1 << 18,
+        };
+        let keys = (0..attempts).map(move |number| format!("{prefix}{{{number}}}"));
+        keys.filter(|key| self.owns(node, key))
+    }
+
+    pub fn close(&self) {
+        self.nodes().iter().for_each(|node| node.retire());
+    }
+
+    pub async fn ask(&self, class: Class, request: Request) -> Reply {
+        self.send(class, vec![request]).await.remove(0)
+    }
+
+    /// Sends one pipeline to each node. Requests for one node keep their order, unless a redirection or
+    /// `NOSCRIPT` has one of them sent again.
+    pub async fn send(&self, class: Class, requests: Vec<Request>) -> Vec<Reply> {
+        let sole = match &locked(self.routes.read()).nodes[..] {
+            [node] if !requests.is_empty() => Some(node.clone()),
+            _ => None,
+        };
+        match sole {
+            Some(node) => self.send_to(&node, class, requests, 0).await,
+            None => Box::pin(self.scatter(class, requests)).await,
         }
-        let count = wanted.iter().filter(|&&wanted| wanted).count();
-        let attempts = cluster::hash_tag(prefix.as_bytes()).map_or(1 << 18, |_| 1);
-        (0..attempts)
-            .map(|number| format!("{prefix}{{{number}}}"))
-            .filter(|key| std::mem::take(&mut wanted[routes.owner(Some(key.as_bytes()))]))
-            .take(count)
-            .collect()
     }
 
-    pub fn on_same_node(&self, a: &str, b: &str) -> bool {
-        let routes = locked(self.0.routes.read());
-        routes.owner(Some(a.as_bytes())) == routes.owner(Some(b.as_bytes()))
-    }
-
-    /// Subscribes on a socket of its own, at the node that holds `key`. Its death is not the client's.
-    pub async fn subscribe(&self, channel: &str, key: &str) -> Result<Subscription, Failure> {
-        let shared = &self.0;
-        let node = shared.node_for(Some(key.as_bytes()));
-        let (sender, messages) = mpsc::unbounded_channel();
-        let role = Role::Subscriber(channel.to_owned(), sender);
-        let socket = Arc::new(Socket::open(
-            &shared.dialer,
-            &node.address,
-            shared.timeouts,
-            role,
-        ));
-        {
-            let mut subscriptions = locked(shared.subscriptions.lock());
-            subscriptions.retain(|socket| socket.strong_count() > 0);
-            subscriptions.push(Arc::downgrade(&socket));
+    async fn scatter(&self, class: Class, requests: Vec<Request>) -> Vec<Reply> {
+        let unknown = || Err(Failure::Disconnected("no server is known yet".to_owned()));
+        let mut replies: Vec<_> = requests.iter().map(|_| unknown()).collect();
+        let mut parts = Vec::new();
+        for (index, request) in requests.into_iter().enumerate() {
+            let routes = locked(self.routes.read());
+            if let Some(node) = routes.nodes.get(routes.owner(request.key())) {
+                add_to(&mut parts, node, Some(index), request);
+            }
         }
-        if let Some(cause) = shared.failed.get() {
-            return Err(Failure::Disconnected(cause.clone()));
+        self.gather(class, parts, 0, &mut replies).await;
+        replies
+    }
+
+    async fn gather(&self, class: Class, parts: Vec<Part>, hops: u32, replies: &mut [Reply]) {
+        let send = async |(node, indices, requests): Part| {
+            indices
+                .into_iter()
+                .zip(self.send_to(&node, class, requests, hops).await)
+        };
+        let answers = join_all(parts.into_iter().map(send).collect::<Vec<_>>()).await;
+        for (index, reply) in answers.into_iter().flatten() {
+            if let Some(index) = index {
+                replies[index] = reply;
+            }
         }
-        let subscribe = Request::command("SUBSCRIBE", channel);
-        socket.ask(Class::Background, subscribe).await?;
-        let messages = Mutex::new(messages);
-        Ok(Subscription { socket, messages })
     }
 
-    fn start(&self, class: Class, requests: Vec<Request>) -> Arc<Pipeline> {
-        let pipeline = Pipeline::new(class, requests);
-        self.0.route(class, pipeline.start());
-        pipeline
+    /// Sends to this node, and follows its redirections. `hops` is how many have been followed.
+    pub async fn send_to(
+        &self,
+        node: &Node,
+        class: Class,
+        requests: Vec<Request>,
+        hops: u32,
+    ) -> Vec<Reply> {
+        let (mut replies, redirected) = node.send(class, requests).await;
+        if !redirected.is_empty() {
+            self.follow(node, class, redirected, hops + 1, &mut replies)
+                .await;
+        }
+        replies
     }
 
-    pub(super) fn timeouts(&self) -> Timeouts {
-        self.0.timeouts
-    }
-
-    pub(super) fn is_connected_to(&self, address: &ServerAddress) -> bool {
-        self.0.node_for(None).address == *address
-    }
-}
-
-impl ClientCore {
-    fn open(&self, address: ServerAddress) -> Arc<Node> {
-        let role = Role::Main(self.this.clone());
-        Arc::new(Node {
-            main: Socket::open(&self.dialer, &address, self.timeouts, role),
-            bulk: Mutex::default(),
-            address,
+    fn follow<'a>(
+        &'a self,
+        by: &'a Node,
+        class: Class,
+        redirected: Vec<(usize, Request)>,
+        hops: u32,
+        replies: &'a mut [Reply],
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let mut parts = Vec::new();
+            for (index, request) in redirected {
+                let failure = replies[index].clone().expect_err("it was redirected");
+                match self.note_redirection(by, &failure).await {
+                    Some(node) if hops <= MAX_REDIRECTIONS => {
+                        if failure.code() == "ASK" {
+                            add_to(&mut parts, &node, None, Request::keyless("ASKING"));
+                        }
+                        add_to(&mut parts, &node, Some(index), request);
+                    }
+                    _ => {
+                        let cause = self.redirection_error(by, &failure);
+                        by.fail(&cause);
+                        replies[index] = Err(Failure::Disconnected(cause));
+                    }
+                }
+            }
+            if hops > PROMPT_REDIRECTIONS {
+                Clock::System.sleep(REDIRECTION_PAUSE).await;
+            }
+            self.gather(class, parts, hops, replies).await;
         })
     }
 
-    fn node_for(&self, key: Option<&[u8]>) -> Arc<Node> {
-        let routes = locked(self.routes.read());
-        routes.nodes[routes.owner(key)].clone()
-    }
-
-    fn route(&self, class: Class, requests: impl Iterator<Item = InFlight>) {
-        let routes = locked(self.routes.read());
-        if let [node] = &routes.nodes[..] {
-            return self.send_to(node, class, requests);
+    /// Learns from a `MOVED` or an `ASK`, and returns the node that it names.
+    pub async fn note_redirection(&self, by: &Node, error: &Failure) -> Option<Arc<Node>> {
+        let redirection = cluster::redirection(&error.to_string(), &by.address);
+        let (slot, address) = redirection.filter(|_| self.is_cluster())?;
+        let has_moved = error.code() == "MOVED";
+        if has_moved && locked(self.routes.read()).find(&address).is_none() {
+            // Only the whole map tells a failover from a new shard.
+            self.set_map(SlotMap::of(by, Class::Background).await.ok()?);
+            let routes = locked(self.routes.read());
+            return Some(routes.nodes[usize::from(routes.owners[slot])].clone());
         }
-        let mut pipelines: Vec<_> = routes.nodes.iter().map(|_| Vec::new()).collect();
-        for request in requests {
-            pipelines[routes.owner(request.request().key())].push(request);
-        }
-        for (node, requests) in routes.nodes.iter().zip(pipelines) {
-            if !requests.is_empty() {
-                self.send_to(node, class, requests);
-            }
-        }
-    }
-
-    fn send_to(&self, node: &Node, class: Class, requests: impl IntoIterator<Item = InFlight>) {
-        if let Some(cause) = self.failed.get() {
-            for mut request in requests {
-                request.complete(Err(Failure::Disconnected(cause.clone())));
-            }
-        } else if class == Class::Bulk {
-            let mut bulk = locked(node.bulk.lock());
-            bulk.take_if(|socket| socket.is_dead());
-            let role = Role::Bulk(self.this.clone());
-            let open = || Socket::open(&self.dialer, &node.address, self.timeouts, role);
-            bulk.get_or_insert_with(open).send(requests);
-        } else {
-            node.main.send(requests);
-        }
-    }
-
-    fn is_primary(&self, address: &ServerAddress) -> bool {
-        let routes = locked(self.routes.read());
-        let index = routes.nodes.iter().position(|it| it.address == *address);
-        index.is_some_and(|index| routes.owners.contains(&(index as u16)))
-    }
-
-    /// The node that a redirection names, which now owns the slot if it has `moved`.
-    fn redirected(&self, slot: usize, address: ServerAddress, moved: bool) -> Arc<Node> {
         let mut routes = locked(self.routes.write());
-        let known = routes.nodes.iter().position(|it| it.address == address);
+        let known = routes.find(&address);
         let index = known.unwrap_or_else(|| {
-            self.seeds
-                .iter()
-                .for_each(|it| it.remember(address.clone()));
-            routes.nodes.push(self.open(address));
+            (routes.nodes).push(Node::new(&self.context, address, Health::Up));
             routes.nodes.len() - 1
         });
-        if moved {
+        routes.resharded |= usize::from(routes.owners[slot]) != index;
+        if has_moved {
             routes.owners[slot] = index as u16;
         }
-        routes.nodes[index].clone()
-    }
-
-    fn fail(&self, mut request: InFlight, cause: String) {
-        self.main_socket_died(&cause);
-        request.complete(Err(Failure::Disconnected(cause)));
-    }
-}
-
-impl Router for ClientCore {
-    fn refused(self: Arc<Self>, by: &ServerAddress, mut request: InFlight, error: String) {
-        let (code, detail) = error.split_once(' ').unwrap_or((&error, ""));
-        let node = match code {
-            "LOADING" | "CLUSTERDOWN" | "MASTERDOWN" | "NOAUTH" => {
-                return self.fail(request, format!("{by}: {error}"));
-            }
-            "MOVED" | "ASK" if self.seeds.is_none() => {
-                let advice = "this is a node of a cluster, which needs `redis_cluster`";
-                return self.fail(request, format!("{by}: {advice} ({error})"));
-            }
-            "MOVED" | "ASK" => match cluster::redirection(detail, by) {
-                // A failover may have lost writes, which the owner looks for when it reconnects.
-                Some((_, address)) if code == "MOVED" && !self.is_primary(&address) => {
-                    return self.fail(request, format!("{address} has become a primary"));
-                }
-                Some((slot, address)) => self.redirected(slot, address, code == "MOVED"),
-                None => return self.fail(request, format!("{by}: {error}")),
-            },
-            "TRYAGAIN" => self.node_for(request.request().key()),
-            _ => return request.complete(Err(Failure::Refused(error))),
-        };
-        request.asking = code == "ASK";
-        request.redirections += 1;
-        if request.redirections <= PROMPT_REDIRECTIONS {
-            return self.send_to(&node, request.class(), [request]);
+        let node = routes.nodes[index].clone();
+        drop(routes);
+        if known.is_none() {
+            (self.context.on_change)();
         }
-        let limit = match request.class() {
-            Class::Call | Class::Bulk => self.timeouts.request,
-            Class::Background => self.timeouts.connection,
-        };
-        if request.created().elapsed() + REDIRECTION_PAUSE > limit {
-            return self.fail(
-                request,
-                format!("{by}: still redirected after {limit:?}: {error}"),
+        Some(node)
+    }
+
+    /// The cause, for a redirection that is not followed.
+    pub fn redirection_error(&self, by: &Node, error: &Failure) -> String {
+        let (address, advice) = (
+            &by.address,
+            "this is a node of a cluster, which needs `redis_cluster`",
+        );
+        match self.is_cluster() {
+            true => format!("{address}: {error}"),
+            false => format!("{address}: {advice} ({error})"),
+        }
+    }
+
+    fn set_map(&self, map: SlotMap) {
+        self.topology.remember(&map);
+        let (primaries, owners) = (map.primaries, map.owners);
+        let mut routes = locked(self.routes.write());
+        // A new primary that has the slots of one that is gone may lack its last writes.
+        let mut succeeds = vec![owners.is_empty(); primaries.len()];
+        let mut resharded = false;
+        for (&old, &new) in routes.owners.iter().zip(&owners) {
+            let (from, to) = (
+                &routes.nodes[usize::from(old)].address,
+                &primaries[usize::from(new)],
             );
+            if from != to {
+                let is_failover = !primaries.contains(from) && routes.find(to).is_none();
+                succeeds[usize::from(new)] |= is_failover;
+                resharded |= !is_failover;
+            }
         }
-        if request.created().elapsed() > self.timeouts.request {
-            request.time_out(&format!("{by}: still redirected: {error}"));
-        }
-        driver::spawn(async move {
-            tokio::time::sleep(REDIRECTION_PAUSE).await;
-            self.send_to(&node, request.class(), [request]);
-        });
-    }
-
-    fn main_socket_died(&self, cause: &str) {
-        let _ = self.failed.set(cause.to_owned());
+        let node = |(address, succeeds): (ServerAddress, bool)| {
+            let health = match routes.find(&address) {
+                Some(index) => return routes.nodes[index].clone(),
+                None if routes.nodes.is_empty() => Health::Connecting,
+                None if succeeds => Health::Down(format!("{address} has become a primary")),
+                None => Health::Up,
+            };
+            Node::new(&self.context, address, health)
+        };
+        let nodes = primaries.into_iter().zip(succeeds).map(node).collect();
+        let old = std::mem::replace(&mut routes.nodes, nodes);
+        (routes.owners, routes.resharded) = (owners, routes.resharded || resharded);
+        let gone = old
+            .iter()
+            .filter(|node| routes.find(&node.address).is_none());
+        gone.for_each(|node| node.retire());
+        drop(routes);
+        (self.context.on_change)();
     }
 }
 
-/// The messages of one channel, for one reader. Its methods are cancel safe.
-pub(crate) struct Subscription {
-    socket: Arc<Socket>,
-    messages: Mutex<mpsc::UnboundedReceiver<Vec<u8>>>,
-}
+/// The requests for one node, each with the index of its reply if that is wanted.
+type Part = (Arc<Node>, Vec<Option<usize>>, Vec<Request>);
 
-impl Subscription {
-    /// The next payload, or `None` once the socket is dead.
-    pub async fn next(&self) -> Option<Vec<u8>> {
-        poll_fn(|cx| locked(self.messages.lock()).poll_recv(cx)).await
-    }
-
-    pub fn try_next(&self) -> Option<Vec<u8>> {
-        locked(self.messages.lock()).try_recv().ok()
-    }
-
-    /// Resolves after every earlier message is available. It fails only if the socket dies or the
-    /// server refuses.
-    pub async fn ping(&self) -> Result<(), Failure> {
-        let ping = self.socket.ask(Class::Background, Request::keyless("PING"));
-        ping.await.map(drop)
+fn add_to(parts: &mut Vec<Part>, node: &Arc<Node>, index: Option<usize>, request: Request) {
+    match parts
+        .iter_mut()
+        .find(|(known, ..)| Arc::ptr_eq(known, node))
+    {
+        Some((_, indices, requests)) => {
+            indices.push(index);
+            requests.push(request);
+        }
+        None => parts.push((node.clone(), vec![index], vec![request])),
     }
 }

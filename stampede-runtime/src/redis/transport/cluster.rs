@@ -8,8 +8,9 @@ use futures_util::stream::FuturesUnordered;
 use redis::{Value, from_redis_value_ref};
 
 use super::dial::{Dialer, ServerAddress};
-use super::request::{Class, Failure, Request, Timeouts};
-use super::socket::{Role, Socket};
+use super::node::Node;
+use super::request::{Class, Failure, Reply, Request, Timeouts};
+use super::socket::Socket;
 use crate::base::clock::Clock;
 use crate::base::sync::locked;
 
@@ -32,6 +33,8 @@ pub(super) struct SlotMap {
     pub primaries: Vec<ServerAddress>,
     /// For each slot, an index into `primaries`. Empty for a server that is no cluster.
     pub owners: Vec<u16>,
+    /// The replicas too.
+    nodes: Vec<ServerAddress>,
 }
 
 impl SlotMap {
@@ -39,11 +42,33 @@ impl SlotMap {
         Self {
             primaries: vec![address],
             owners: Vec::new(),
+            nodes: Vec::new(),
         }
     }
 
-    /// Reads a reply to `CLUSTER SLOTS`, and lists all its nodes. `None` unless it has every slot.
-    fn parse(reply: &Value, asked: &ServerAddress) -> Option<(Self, Vec<ServerAddress>)> {
+    /// As this node has it. The error is the cause.
+    pub async fn of(node: &Node, class: Class) -> Result<Self, String> {
+        Self::from_reply(node.ask(class, Self::request()).await, &node.address)
+    }
+
+    fn request() -> Request {
+        Request::keyless("CLUSTER").arg("SLOTS")
+    }
+
+    fn from_reply(reply: Reply, node: &ServerAddress) -> Result<Self, String> {
+        match reply {
+            Ok(reply) => Self::parse(&reply, node)
+                .ok_or_else(|| format!("{node}: the cluster does not serve every slot")),
+            Err(Failure::Refused(error)) if error.starts_with("ERR") => Err(format!(
+                "{node}: CLUSTER SLOTS: {error} (for a service behind one address, use `redis`)"
+            )),
+            Err(Failure::Refused(error)) => Err(format!("{node}: {error}")),
+            Err(failure) => Err(failure.to_string()),
+        }
+    }
+
+    /// `None` unless it has every slot.
+    fn parse(reply: &Value, asked: &ServerAddress) -> Option<Self> {
         let (mut primaries, mut nodes) = (Vec::new(), Vec::new());
         let mut owners = vec![u16::MAX; SLOTS];
         let address = |node: &Value| {
@@ -68,7 +93,11 @@ impl SlotMap {
                 index_of(&mut nodes, node);
             }
         }
-        (!owners.contains(&u16::MAX)).then_some((Self { primaries, owners }, nodes))
+        (!owners.contains(&u16::MAX)).then_some(Self {
+            primaries,
+            owners,
+            nodes,
+        })
     }
 }
 
@@ -90,9 +119,9 @@ fn announced(host: &str, port: u16, by: &ServerAddress) -> Option<ServerAddress>
     Some(ServerAddress::Tcp(host.to_owned(), port))
 }
 
-/// Reads the `3999 127.0.0.1:6381` of a `MOVED` or `ASK` error.
-pub(super) fn redirection(detail: &str, by: &ServerAddress) -> Option<(usize, ServerAddress)> {
-    let (slot, node) = detail.split_once(' ')?;
+/// Reads an error such as `MOVED 3999 127.0.0.1:6381`.
+pub(super) fn redirection(error: &str, by: &ServerAddress) -> Option<(usize, ServerAddress)> {
+    let (slot, node) = error.split_once(' ')?.1.split_once(' ')?;
     let (host, port) = node.rsplit_once(':')?;
     let slot = slot.parse().ok().filter(|&slot| slot < SLOTS)?;
     Some((slot, announced(host, port.parse().ok()?, by)?))
@@ -112,9 +141,8 @@ impl Seeds {
         }
     }
 
-    pub fn remember(&self, node: ServerAddress) {
-        let mut remembered = locked(self.remembered.lock());
-        index_of(&mut remembered, node);
+    pub fn remember(&self, map: &SlotMap) {
+        locked(self.remembered.lock()).clone_from(&map.nodes);
     }
 
     /// The map of the first node that gives a whole one.
@@ -124,17 +152,11 @@ impl Seeds {
         limits: Timeouts,
     ) -> Result<SlotMap, String> {
         let ask = async |node: ServerAddress| {
-            let socket = Socket::open(dialer, &node, limits, Role::Standalone);
-            let slots = Request::keyless("CLUSTER").arg("SLOTS");
-            match socket.ask(Class::Background, slots).await {
-                Ok(reply) => SlotMap::parse(&reply, &node)
-                    .ok_or_else(|| format!("{node}: the cluster does not serve every slot")),
-                Err(Failure::Refused(error)) if error.starts_with("ERR") => Err(format!(
-                    "{node}: CLUSTER SLOTS: {error} (for a service behind one address, use `redis`)"
-                )),
-                Err(Failure::Refused(error)) => Err(format!("{node}: {error}")),
-                Err(failure) => Err(failure.to_string()),
-            }
+            let socket = Socket::open(dialer, &node, limits);
+            SlotMap::from_reply(
+                socket.ask(Class::Background, SlotMap::request()).await,
+                &node,
+            )
         };
         let mut waiting = self.candidates().into_iter();
         let (mut asked, mut cause) = (FuturesUnordered::new(), None);
@@ -144,10 +166,7 @@ impl Seeds {
             tokio::select! {
                 biased;
                 answer = asked.next() => match answer {
-                    Some(Ok((map, nodes))) => {
-                        *locked(self.remembered.lock()) = nodes;
-                        return Ok(map);
-                    }
+                    Some(Ok(map)) => return Ok(map),
                     Some(Err(error)) => drop(cause.get_or_insert(error)),
                     None => return Err(cause.expect("there is at least one seed")),
                 },

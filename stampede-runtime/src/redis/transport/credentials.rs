@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
+use redis::RedisConnectionInfo;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
@@ -53,7 +54,15 @@ impl Credentials {
             .map_or(Duration::MAX, |expiry| left(expiry).unwrap_or_default())
     }
 
-    fn request(&self) -> Request {
+    pub(super) fn added_to(&self, info: RedisConnectionInfo) -> RedisConnectionInfo {
+        let info = self
+            .user
+            .iter()
+            .fold(info, RedisConnectionInfo::set_username);
+        info.set_password(&self.password)
+    }
+
+    pub(super) fn request(&self) -> Request {
         Request::keyless("AUTH").arg(&self.user).arg(&self.password)
     }
 }
@@ -92,15 +101,15 @@ impl Login {
         }
     }
 
-    /// The `AUTH` for a new connection, if it needs one.
-    pub async fn request(&self) -> Result<Option<Request>, String> {
+    /// Those for a new connection, if it needs any.
+    pub async fn current(&self) -> Result<Option<Credentials>, String> {
         if let Self::Fixed(credentials) = self {
-            return Ok(credentials.as_ref().map(Credentials::request));
+            return Ok(credentials.clone());
         }
         let mut latest = self.latest().expect("the login is not fixed");
         let latest = latest.wait_for(Option::is_some).await;
         let latest = latest.map_err(|error| error.to_string())?.clone();
-        Ok(latest.transpose()?.as_ref().map(Credentials::request))
+        latest.transpose()
     }
 
     /// The credentials that replace the present ones.
@@ -141,16 +150,17 @@ impl Login {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Renewals(Option<watch::Receiver<Latest>>);
 
 impl Renewals {
-    /// The next `AUTH` for a live connection, or `None` if there will be none.
-    pub async fn next(&mut self) -> Option<Request> {
+    /// `None` if there will be no more.
+    pub async fn next(&mut self) -> Option<Credentials> {
         let latest = self.0.as_mut()?;
         loop {
             latest.changed().await.ok()?;
             if let Some(Ok(credentials)) = &*latest.borrow_and_update() {
-                return Some(credentials.request());
+                return Some(credentials.clone());
             }
         }
     }

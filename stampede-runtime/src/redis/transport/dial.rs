@@ -1,21 +1,26 @@
-//! From an address to a stream that is logged in.
+//! From an address to a stream.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 
-use super::credentials::{Login, without_arguments};
-use super::request::Request;
-use super::resp::{self, Parser};
+use super::credentials::{Credentials, Login, Renewals};
+use super::silence::{Monitor, Monitored};
+use crate::base::sync::locked;
+
+/// How long DNS is waited for if it has answered before.
+const DNS_WAIT: Duration = Duration::from_millis(200);
 
 /// Shorter than the idle limits of common load balancers and NAT gateways.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum ServerAddress {
     Tcp(String, u16),
     #[cfg(unix)]
@@ -51,91 +56,86 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub(super) struct Dialer {
     pub login: Login,
     pub database: i64,
+    pub addresses: Addresses,
     #[cfg(feature = "tls")]
     pub tls: Option<super::tls::Tls>,
 }
 
+/// The last answer of DNS for each server.
+#[derive(Clone, Default)]
+pub(super) struct Addresses(Arc<Mutex<HashMap<ServerAddress, Vec<SocketAddr>>>>);
+
 impl Dialer {
-    /// Each step has `limit`, and calls `progress` when it is done.
+    /// A stream, what to log in with, and what replaces that later. The error is the cause.
     pub async fn dial(
+        &self,
+        monitor: &Arc<Monitor>,
+    ) -> Result<(Monitored, Option<Credentials>, Renewals), String> {
+        let login = monitor.step(self.login.current()).await;
+        let login = login.map_err(|error| format!("`credentials`: {error}"))?;
+        let renewals = self.login.renewals();
+        let stream = self
+            .connect(&monitor.address, monitor.timeouts.connection)
+            .await;
+        let stream = monitor.step(async { stream }).await?;
+        #[cfg(feature = "tls")]
+        let stream = match (&self.tls, monitor.address.host()) {
+            (Some(tls), Some(host)) => {
+                let encrypted = monitor.step(tls.connect(host, stream)).await;
+                encrypted.map_err(|error| format!("TLS: {error}"))?
+            }
+            _ => stream,
+        };
+        Ok((monitor.wrap(stream), login, renewals))
+    }
+
+    async fn connect(
         &self,
         address: &ServerAddress,
         limit: Duration,
-        progress: impl Fn(),
     ) -> io::Result<Box<dyn Stream>> {
-        let login = tokio::time::timeout(limit, self.login.request()).await;
-        let login = login
-            .unwrap_or_else(|_| Err(format!("no answer within {limit:?}")))
-            .map_err(|error| io::Error::other(format!("`credentials`: {error}")))?;
-
-        let mut stream = connect(address, limit).await?;
-        progress();
-        #[cfg(feature = "tls")]
-        if let (Some(tls), Some(host)) = (&self.tls, address.host()) {
-            let encrypted = within(limit, tls.connect(host, stream)).await;
-            stream = encrypted.map_err(|error| io::Error::other(format!("TLS: {error}")))?;
-            progress();
+        #[cfg(stampede_simulation)]
+        if let ServerAddress::Tcp(host, port) = address {
+            let connect = crate::base::simulation::environment().connect;
+            return Ok(Box::new(within(limit, connect(host.clone(), *port)).await?));
         }
-        // Nothing else is sent before these succeed: it would run as another user, or in database 0.
-        let select = (self.database != 0).then(|| Request::keyless("SELECT").arg(self.database));
-        let requests: Vec<_> = login.into_iter().chain(select).collect();
-        if !requests.is_empty() {
-            within(limit, self.log_in(&mut stream, &requests)).await?;
-            progress();
-        }
-        Ok(stream)
-    }
-
-    async fn log_in(&self, stream: &mut Box<dyn Stream>, requests: &[Request]) -> io::Result<()> {
-        let (mut out, mut parser) = (Vec::new(), Parser::default());
-        for request in requests {
-            resp::encode(&mut out, request, false);
-        }
-        stream.write_all(&out).await?;
-        stream.flush().await?;
-        let mut unanswered = requests.len();
-        while unanswered > 0 {
-            match parser.next()? {
-                Some(Ok(_)) => unanswered -= 1,
-                Some(Err(error)) => {
-                    self.login.rejected();
-                    let error = error.to_string();
-                    let error = without_arguments(&error);
-                    return Err(io::Error::other(format!(
-                        "authentication or SELECT failed: {error}"
-                    )));
-                }
-                None if stream.read_buf(parser.buffer()).await? == 0 => {
-                    return Err(closed_by_server());
-                }
-                None => {}
+        match address {
+            ServerAddress::Tcp(host, port) => {
+                let name = (host.clone(), *port);
+                let lookup = async { Ok(lookup_host(name).await?.collect()) };
+                let found = self.addresses.resolve(address, limit, lookup).await?;
+                let stream = connect_to_any(found.into_iter(), limit).await?;
+                stream.set_nodelay(true)?;
+                SockRef::from(&stream)
+                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+                Ok(Box::new(stream))
             }
+            #[cfg(unix)]
+            ServerAddress::Unix(path) => Ok(Box::new(
+                within(limit, tokio::net::UnixStream::connect(path)).await?,
+            )),
         }
-        Ok(())
     }
 }
 
-async fn connect(address: &ServerAddress, limit: Duration) -> io::Result<Box<dyn Stream>> {
-    #[cfg(stampede_simulation)]
-    if let ServerAddress::Tcp(host, port) = address {
-        let connect = crate::base::simulation::environment().connect;
-        return Ok(Box::new(within(limit, connect(host.clone(), *port)).await?));
-    }
-    match address {
-        ServerAddress::Tcp(host, port) => {
-            let stream = connect_to_any(
-                within(limit, lookup_host((host.as_str(), *port))).await?,
-                limit,
-            )
-            .await?;
-            stream.set_nodelay(true)?;
-            SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-            Ok(Box::new(stream))
-        }
-        #[cfg(unix)]
-        ServerAddress::Unix(path) => Ok(Box::new(
-            within(limit, tokio::net::UnixStream::connect(path)).await?,
-        )),
+impl Addresses {
+    /// If `lookup` is late or fails, the last answer serves. A late one is kept for the next attempt.
+    async fn resolve(
+        &self,
+        server: &ServerAddress,
+        limit: Duration,
+        lookup: impl Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static,
+    ) -> io::Result<Vec<SocketAddr>> {
+        let known = locked(self.0.lock()).get(server).cloned();
+        let (addresses, server) = (self.clone(), server.clone());
+        let answer = tokio::spawn(async move {
+            let found = lookup.await?;
+            locked(addresses.0.lock()).insert(server, found.clone());
+            Ok(found)
+        });
+        let limit = known.as_ref().map_or(limit, |_| DNS_WAIT);
+        let answer = within(limit, async { answer.await? }).await;
+        answer.or_else(|error| known.ok_or_else(|| io::Error::other(format!("DNS: {error}"))))
     }
 }
 
@@ -159,15 +159,31 @@ async fn within<T>(limit: Duration, step: impl Future<Output = io::Result<T>>) -
     tokio::time::timeout(limit, step).await.map_err(late)?
 }
 
-pub(super) fn closed_by_server() -> io::Error {
-    io::Error::other("the server closed the connection")
-}
-
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use tokio::net::{TcpListener, TcpSocket};
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_late_answer_of_dns_is_used_and_a_known_address_serves_meanwhile() {
+        let (addresses, server) = (Addresses::default(), ServerAddress::Tcp("redis".into(), 1));
+        let resolve = async |port: u16| {
+            let lookup = async move {
+                tokio::time::sleep(Duration::from_millis(2500)).await;
+                Ok(vec![([127, 0, 0, 1], port).into()])
+            };
+            let found = addresses
+                .resolve(&server, Duration::from_secs(2), lookup)
+                .await;
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            found.ok().map(|found| found[0].port())
+        };
+        assert_eq!(
+            [resolve(1).await, resolve(2).await, resolve(3).await],
+            [None, Some(1), Some(2)]
+        );
+    }
 
     #[tokio::test]
     async fn an_address_that_does_not_answer_is_passed_over() {

@@ -1,13 +1,10 @@
 //! What is sent, how long it may wait, and how it can fail.
 
-use std::ops::Range;
+use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
-use std::{fmt, io};
 
-use redis::{RedisWrite, ToRedisArgs, Value};
-
-use super::resp;
+use redis::{Arg, Cmd, RedisWrite, ToRedisArgs, Value};
 
 pub(crate) type Reply = Result<Value, Failure>;
 
@@ -22,10 +19,12 @@ pub(crate) struct Timeouts {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Class {
-    /// A caller is waiting for it.
+    /// A caller is waiting for it. It goes only to a node that is up.
     Call,
     /// A call that carries a large value. It has its own socket, so that it delays no small one.
     Bulk,
+    /// An invalidation's deletion, which may time out. A node that does not carry it out is in doubt.
+    Deletion,
     /// It fails only when the socket dies.
     Background,
 }
@@ -46,8 +45,32 @@ impl Failure {
         matches!(self, Self::Timeout(_) | Self::Disconnected(_))
     }
 
-    pub fn is_wrong_type(&self) -> bool {
-        matches!(self, Self::Refused(error) if error.starts_with("WRONGTYPE"))
+    /// The code of an error reply, or else nothing.
+    pub fn code(&self) -> &str {
+        match self {
+            Self::Refused(error) => error.split(' ').next().unwrap_or_default(),
+            _ => "",
+        }
+    }
+
+    /// Whether its slot is migrating, so that only requests on one key work.
+    pub fn needs_single_keys(&self) -> bool {
+        self.code() == "TRYAGAIN"
+    }
+
+    pub(super) fn unless_error(value: Value) -> Reply {
+        let Value::ServerError(error) = value else {
+            return Ok(value);
+        };
+        let detail = error.details().unwrap_or_default();
+        // Before 7.0, Redis wraps the error of a command in a script.
+        let wrapped = detail.strip_prefix("Error running script");
+        Err(Self::Refused(
+            match wrapped.and_then(|rest| rest.split_once(": -")) {
+                Some((_, inner)) => inner.trim_end().to_owned(),
+                None => format!("{} {detail}", error.code()),
+            },
+        ))
     }
 }
 
@@ -58,8 +81,14 @@ impl fmt::Display for Failure {
     }
 }
 
+impl From<Failure> for String {
+    fn from(failure: Failure) -> Self {
+        failure.to_string()
+    }
+}
+
 pub(crate) struct Script {
-    pub(super) source: &'static str,
+    source: &'static str,
     hash: OnceLock<String>,
 }
 
@@ -71,96 +100,79 @@ impl Script {
         }
     }
 
-    pub(super) fn hash(&self) -> &str {
+    fn hash(&self) -> &str {
         self.hash
             .get_or_init(|| redis::Script::new(self.source).get_hash().to_owned())
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Request {
+    pub(super) command: Cmd,
     pub(super) script: Option<&'static Script>,
-    /// The command's name or the script's number of keys, and then the rest, as they are sent.
-    pub(super) encoded: Vec<u8>,
-    pub(super) words: usize,
-    /// Where in `encoded` its first key is.
-    key: Option<Range<usize>>,
 }
 
 impl Request {
     /// `name key`, for the node that holds the key.
     pub fn command(name: &str, key: &str) -> Self {
-        Self::keyless(name).routed_by(key)
+        Self::keyless(name).arg(key)
     }
 
     /// A command for any node.
     pub fn keyless(name: &str) -> Self {
-        Self::new(None).arg(name)
+        let (command, script) = (Cmd::with_capacity(4, 192), None);
+        Self { command, script }.arg(name)
     }
 
     /// A script, for the node that holds its first key.
     pub fn script(script: &'static Script, keys: &[impl AsRef<str>]) -> Self {
-        let (request, mut keys) = (
-            Self::new(Some(script)).arg(keys.len()),
-            keys.iter().map(AsRef::as_ref),
-        );
-        match keys.next() {
-            Some(first) => keys.fold(request.routed_by(first), Self::arg),
-            None => request,
-        }
+        let request = Self {
+            command: Cmd::with_capacity(24, 384),
+            script: Some(script),
+        };
+        let start = request.arg(("EVALSHA", script.hash(), keys.len()));
+        keys.iter().map(AsRef::as_ref).fold(start, Self::arg)
     }
 
     pub fn arg(mut self, argument: impl ToRedisArgs) -> Self {
-        argument.write_redis_args(&mut self);
+        self.command.arg(argument);
         self
     }
 
-    pub(super) fn key(&self) -> Option<&[u8]> {
-        self.encoded.get(self.key.clone()?)
+    pub(super) fn key(&self) -> &[u8] {
+        let first = if self.script.is_some() { 3 } else { 1 };
+        words(&self.command).nth(first).unwrap_or_default()
     }
 
-    fn new(script: Option<&'static Script>) -> Self {
-        Self {
-            script,
-            encoded: Vec::with_capacity(if script.is_some() { 384 } else { 192 }),
-            words: 0,
-            key: None,
+    /// The same, for a server that may not know its script. An ACL need not allow `SCRIPT LOAD`.
+    pub(super) fn with_source(self) -> Self {
+        let Some(script) = self.script else {
+            return self;
+        };
+        let mut command = redis::cmd("EVAL");
+        command.arg(script.source);
+        (words(&self.command).skip(2)).for_each(|word| command.write_arg(word));
+        Self { command, ..self }
+    }
+}
+
+pub(super) fn words(command: &Cmd) -> impl Iterator<Item = &[u8]> {
+    command.args_iter().map(|word| match word {
+        Arg::Simple(word) => word,
+        _ => &[],
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_inside_a_script_has_its_code_first_on_redis_6_too() {
+        let old = b"-ERR Error running script (call to f_1): @user_script:1: @user_script: 1: -OOM no room \r\n";
+        for reply in [&old[..], b"-OOM no room\r\n"] {
+            let reply = Failure::unless_error(redis::parse_redis_value(reply).unwrap());
+            assert_eq!(reply.unwrap_err().to_string(), "OOM no room");
         }
-    }
-
-    fn routed_by(mut self, key: &str) -> Self {
-        self.write_arg(key.as_bytes());
-        let end = self.encoded.len() - "\r\n".len();
-        self.key = Some(end - key.len()..end);
-        self
-    }
-}
-
-impl RedisWrite for Request {
-    fn write_arg(&mut self, word: &[u8]) {
-        resp::encode_word(&mut self.encoded, word);
-        self.words += 1;
-    }
-
-    fn writer_for_next_arg(&mut self) -> impl io::Write + '_ {
-        NextWord(self, Vec::new())
-    }
-}
-
-/// Adds what is written to it to the request, as one word, when it is dropped.
-struct NextWord<'a>(&'a mut Request, Vec<u8>);
-
-impl io::Write for NextWord<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Drop for NextWord<'_> {
-    fn drop(&mut self) {
-        self.0.write_arg(&self.1);
     }
 }

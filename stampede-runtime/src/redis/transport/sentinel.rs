@@ -11,7 +11,7 @@ use redis::from_redis_value;
 
 use super::dial::{Dialer, ServerAddress};
 use super::request::{Class, Failure, Request, Timeouts};
-use super::socket::{Role, Socket};
+use super::socket::Socket;
 use crate::base::sync::locked;
 
 pub(super) struct Sentinels {
@@ -22,7 +22,7 @@ pub(super) struct Sentinels {
 struct Sentinel {
     address: ServerAddress,
     dialer: Arc<Dialer>,
-    socket: Mutex<Option<Socket>>,
+    socket: Mutex<Option<Arc<Socket>>>,
 }
 
 impl Sentinels {
@@ -64,18 +64,17 @@ impl Sentinel {
         class: Class,
         timeouts: Timeouts,
     ) -> Result<(u64, ServerAddress), Failure> {
-        let [master, primary] = {
+        let socket = {
             let mut socket = locked(self.socket.lock());
             socket.take_if(|socket| socket.is_dead());
-            let open = || Socket::open(&self.dialer, &self.address, timeouts, Role::Standalone);
-            let socket = socket.get_or_insert_with(open);
-            ["MASTER", "GET-MASTER-ADDR-BY-NAME"]
-                .map(|it| socket.ask(class, Request::keyless("SENTINEL").arg(it).arg(master_name)))
+            let open = || Socket::open(&self.dialer, &self.address, timeouts);
+            socket.get_or_insert_with(open).clone()
         };
+        let ask = |what| socket.ask(class, Request::keyless("SENTINEL").arg((what, master_name)));
+        let (master, primary) = tokio::try_join!(ask("MASTER"), ask("GET-MASTER-ADDR-BY-NAME"))?;
         let unexpected = |_| Failure::Refused(format!("{}: unexpected reply", self.address));
-        let master: HashMap<String, String> =
-            from_redis_value(master.await?).map_err(unexpected)?;
-        let (host, port) = from_redis_value(primary.await?).map_err(unexpected)?;
+        let master: HashMap<String, String> = from_redis_value(master).map_err(unexpected)?;
+        let (host, port) = from_redis_value(primary).map_err(unexpected)?;
         let epoch = master.get("config-epoch").and_then(|it| it.parse().ok());
         Ok((epoch.unwrap_or(0), ServerAddress::Tcp(host, port)))
     }

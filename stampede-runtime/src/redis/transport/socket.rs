@@ -1,435 +1,254 @@
-//! One pipelined connection, and the detection of its silence.
+//! One multiplexed connection of redis-rs, from its login to its death.
 //!
-//! Senders write from their own thread. One task on the driver connects, reads the replies, writes
-//! what senders left, and keeps the socket's only timer.
+//! A task on the library's thread polls it. But a sender who finds it idle polls it too, so that the request
+//! is written at once: that saves a hop between threads, and a lock's release leaves before its process exits.
 
-use std::collections::VecDeque;
-use std::future::{pending, poll_fn};
-use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
-use std::{io, mem, ptr};
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
 
-use redis::Value;
-use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::sync::{SetOnce, mpsc};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use futures_util::task::AtomicWaker;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Pipeline, RedisConnectionInfo, RedisError};
+use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::coop::unconstrained;
 
 use super::credentials::without_arguments;
-use super::dial::{Dialer, ServerAddress, Stream, closed_by_server};
-use super::pipeline::{CLOSED, InFlight, Pipeline};
-use super::request::{Class, Failure, Reply, Request, Script, Timeouts};
-use super::resp::{self, BUFFER_SIZE, Parser, RawReply};
-use crate::base::clock::DriverInstant as Instant;
+use super::dial::{Dialer, ServerAddress};
+use super::request::{Class, Failure, Reply, Request, Script, Timeouts, words};
+use super::silence::Monitor;
 use crate::base::driver;
 use crate::base::sync::locked;
 
-/// The end of a large upload waits in buffers that we cannot see. It gets the time that this many
-/// bytes take at 32 Mbit/s.
-const MAX_UNSEEN_BYTES: usize = 8 << 20;
-const UPLOAD_TIME_PER_BYTE: Duration = Duration::from_nanos(250);
+pub(super) const CLOSED: &str = "the connection was closed";
 
-/// Dropping it closes the connection, once what was sent has been answered.
-pub(super) struct Socket(Arc<SocketCore>);
-
-/// Who else hears of what happens on a socket.
-pub(super) enum Role {
-    Standalone,
-    Main(Weak<dyn Router>),
-    Bulk(Weak<dyn Router>),
-    Subscriber(String, mpsc::UnboundedSender<Vec<u8>>),
+thread_local! {
+    /// This thread is about to poll the connection, so its task need not be woken.
+    static WILL_POLL: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(super) trait Router: Send + Sync {
-    /// Completes a request that got an error reply, or sends it elsewhere.
-    fn refused(self: Arc<Self>, by: &ServerAddress, request: InFlight, error: String);
-    fn main_socket_died(&self, cause: &str);
-}
+/// Dropping it closes the connection.
+pub(super) struct Socket(Arc<Core>);
 
-struct SocketCore {
-    address: ServerAddress,
-    timeouts: Timeouts,
-    opened: SetOnce<Result<(), String>>,
-    state: Mutex<SocketState>,
-}
-
-struct SocketState {
-    /// `None` until the login has succeeded, and after death.
-    stream: Option<Box<dyn Stream>>,
-    /// Encoded requests, of which the system has taken the first `written` bytes.
-    out: Vec<u8>,
-    written: usize,
-    in_flight: VecDeque<InFlight>,
+struct Core {
+    monitor: Arc<Monitor>,
+    /// `None` if it died before the login had succeeded.
+    opened: SetOnce<Option<MultiplexedConnection>>,
+    /// The future that does its I/O.
+    io: Mutex<Option<BoxFuture<'static, ()>>>,
+    task: AtomicWaker,
     /// The scripts whose source has been sent.
-    scripts: Vec<&'static Script>,
-    task: Waker,
-    /// The last sign of life from the peer.
-    progress: Instant,
-    /// The last write found the system's buffer full.
-    blocked: bool,
-    /// Calls have timed out, and there has been no progress since.
-    silent: bool,
-    /// While the timer is set, a new request need not wake the task.
-    timer_set: bool,
-    dropped: bool,
-    dead: Option<String>,
+    scripts: Mutex<Vec<&'static Script>>,
 }
+
+/// The replies, and a copy of each request that was sent to the wrong node, with its index.
+pub(super) type Answers = (Vec<Reply>, Vec<(usize, Request)>);
 
 impl Socket {
     /// Begins to connect. Requests that are sent meanwhile wait for the login.
-    pub fn open(
-        dialer: &Arc<Dialer>,
-        address: &ServerAddress,
-        timeouts: Timeouts,
-        role: Role,
-    ) -> Self {
-        let shared = Arc::new(SocketCore {
-            address: address.clone(),
-            timeouts,
+    pub fn open(dialer: &Arc<Dialer>, address: &ServerAddress, timeouts: Timeouts) -> Arc<Self> {
+        let core = Arc::new(Core {
+            monitor: Monitor::new(address, timeouts),
             opened: SetOnce::new(),
-            state: Mutex::new(SocketState {
-                stream: None,
-                out: Vec::new(),
-                written: 0,
-                in_flight: VecDeque::new(),
-                scripts: Vec::new(),
-                task: Waker::noop().clone(),
-                progress: Instant::now(),
-                blocked: false,
-                silent: false,
-                timer_set: false,
-                dropped: false,
-                dead: None,
-            }),
+            io: Mutex::default(),
+            task: AtomicWaker::new(),
+            scripts: Mutex::default(),
         });
-        driver::spawn(shared.clone().run(dialer.clone(), role));
-        Self(shared)
+        let (socket, dialer) = (Self(core.clone()), dialer.clone());
+        driver::spawn(async move {
+            let Self(core) = &socket;
+            let cause = tokio::select! {
+                biased;
+                _ = core.monitor.closed.wait() => return,
+                // Reading comes first, so that bytes that have arrived are never taken for silence.
+                () = poll_fn(|task| {
+                    core.task.register(task.waker());
+                    core.poll_io()
+                }) => CLOSED.to_owned(),
+                Err(cause) = core.connect(&dialer) => cause,
+                cause = core.watch() => cause,
+            };
+            core.monitor.close(cause);
+        });
+        Arc::new(Self(core))
     }
 
-    pub async fn opened(&self) -> Result<(), String> {
-        self.0.opened.wait().await.clone()
-    }
-
-    pub fn send(&self, requests: impl IntoIterator<Item = InFlight>) {
-        self.0.send(requests);
-    }
-
-    /// Sends before it returns.
-    pub fn ask(&self, class: Class, request: Request) -> impl Future<Output = Reply> + use<> {
-        self.0.ask(class, request)
+    pub fn monitor(&self) -> &Monitor {
+        &self.0.monitor
     }
 
     pub fn is_dead(&self) -> bool {
-        self.0.state().dead.is_some()
+        self.monitor().closed.initialized()
     }
 
-    pub fn kill(&self) {
-        self.0.kill(CLOSED.to_owned());
+    pub async fn ask(&self, class: Class, request: Request) -> Reply {
+        self.send(class, vec![request]).await.0.remove(0)
+    }
+
+    /// Requests keep their order, unless the server has to be sent a script again.
+    pub async fn send(&self, class: Class, requests: Vec<Request>) -> Answers {
+        let (pipeline, scripts) = self.pack(requests);
+        let mut replies = self.exchange(class, &pipeline).await;
+        let (mut again, mut redirected) = (Vec::new(), Vec::new());
+        for (index, (command, script)) in pipeline.cmd_iter().zip(scripts).enumerate() {
+            let list = match replies[index].as_ref().map_err(Failure::code) {
+                Err("NOSCRIPT") => &mut again,
+                Err("MOVED" | "ASK") => &mut redirected,
+                _ => continue,
+            };
+            let command = command.clone();
+            list.push((index, Request { command, script }.with_source()));
+        }
+        if !again.is_empty() {
+            let (indices, requests): (Vec<_>, _) = again.into_iter().unzip();
+            let (more, moved) = Box::pin(self.send(class, requests)).await;
+            (indices.iter().zip(more)).for_each(|(&index, reply)| replies[index] = reply);
+            redirected.extend(
+                moved
+                    .into_iter()
+                    .map(|(at, request)| (indices[at], request)),
+            );
+        }
+        (replies, redirected)
+    }
+
+    fn pack(&self, requests: Vec<Request>) -> (Pipeline, Vec<Option<&'static Script>>) {
+        let scripts = requests.iter().map(|request| request.script).collect();
+        let mut pipeline = Pipeline::with_capacity(requests.len());
+        for mut request in requests {
+            if let Some(script) = request.script {
+                let mut sent = locked(self.0.scripts.lock());
+                if !sent.iter().any(|&sent| std::ptr::eq(sent, script)) {
+                    sent.push(script);
+                    request = request.with_source();
+                }
+            }
+            pipeline.add_command(request.command);
+        }
+        (pipeline, scripts)
+    }
+
+    async fn exchange(&self, class: Class, pipeline: &Pipeline) -> Vec<Reply> {
+        let (core, monitor) = (&self.0, self.monitor());
+        let bytes = pipeline.cmd_iter().flat_map(words).map(<[u8]>::len);
+        let owed = monitor.expect_reply(if class == Class::Bulk { bytes.sum() } else { 0 });
+        let values = async {
+            let mut connection = core.opened.wait().await.clone().ok_or(CLOSED)?;
+            let mut values = pin!(connection.send_packed_commands(pipeline, 0, pipeline.len()));
+            // Behind other requests, calls are left to the task, which writes many at a time.
+            if owed.is_first || class == Class::Background {
+                WILL_POLL.set(true);
+                let early = unconstrained(&mut values).now_or_never();
+                WILL_POLL.set(false);
+                if unconstrained(poll_fn(|_| core.poll_io()))
+                    .now_or_never()
+                    .is_some()
+                {
+                    monitor.close(CLOSED);
+                }
+                if let Some(early) = early {
+                    return early.map_err(explain);
+                }
+            }
+            values.await.map_err(explain)
+        };
+        let failure = tokio::select! {
+            biased;
+            values = values => match values {
+                Ok(values) => return values.into_iter().map(Failure::unless_error).collect(),
+                Err(cause) => Failure::Disconnected(monitor.close(cause)),
+            },
+            cause = monitor.silence(), if class != Class::Background => Failure::Timeout(cause),
+        };
+        vec![Err(failure); pipeline.len()]
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let mut state = self.0.state();
-        state.dropped = true;
-        state.task.wake_by_ref();
+        self.0.monitor.close(CLOSED);
+        let _ = self.0.opened.set(None);
+        // This fails the requests that wait for replies.
+        locked(self.0.io.lock()).take();
     }
 }
 
-impl SocketCore {
-    fn state(&self) -> MutexGuard<'_, SocketState> {
-        locked(self.state.lock())
+impl Core {
+    /// Ready when the connection has ended.
+    fn poll_io(self: &Arc<Self>) -> Poll<()> {
+        let (mut io, waker) = (locked(self.io.lock()), Waker::from(self.clone()));
+        let poll = |io: &mut BoxFuture<_>| io.poll_unpin(&mut Context::from_waker(&waker));
+        let poll = io.as_mut().map_or(Poll::Pending, poll);
+        poll.map(|()| *io = None)
     }
 
-    fn ask(&self, class: Class, request: Request) -> impl Future<Output = Reply> + use<> {
-        let pipeline = Pipeline::new(class, vec![request]);
-        self.send(pipeline.start());
-        async { pipeline.replies().await.remove(0) }
-    }
+    /// Connects and logs in, and logs in again whenever the credentials are renewed.
+    async fn connect(&self, dialer: &Dialer) -> Result<(), String> {
+        let (stream, login, mut renewals) = dialer.dial(&self.monitor).await?;
+        let config = AsyncConnectionConfig::new()
+            .set_response_timeout(None)
+            .set_pipeline_buffer_size(Semaphore::MAX_PERMITS);
+        // The login is ours, since redis-rs leaves the server's reason out of its error.
+        let silent = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let opened = MultiplexedConnection::new_with_config(&silent, stream, config).await;
+        let (mut connection, io) = opened.map_err(explain)?;
+        *locked(self.io.lock()) = Some(Box::pin(io));
+        self.task.wake();
 
-    fn send(&self, requests: impl IntoIterator<Item = InFlight>) {
-        let (now, mut state) = (Instant::now(), self.state());
-        // Behind other requests, calls are left to the task, which writes many at a time.
-        let mut write_now = state.in_flight.is_empty();
-        let mut wake = !state.timer_set;
-        let task_will_write = !state.out.is_empty();
-        for mut request in requests {
-            if let Some(cause) = &state.dead {
-                request.complete(Err(Failure::Disconnected(cause.clone())));
-                continue;
-            }
-            write_now |= request.class() == Class::Background;
-            if state.silent {
-                request.time_out(&self.silence());
-            }
-            state.enqueue(request, now);
-        }
-        if write_now {
-            // The task meets the same error, and reports it.
-            wake |= state.write().is_err();
-        } else {
-            wake |= !task_will_write;
-        }
-        if let Some(task) = wake.then(|| state.task.clone()) {
-            drop(state);
-            task.wake();
-        }
-    }
-
-    fn silence(&self) -> String {
-        let (address, limit) = (&self.address, self.timeouts.request);
-        format!("{address}: no answer within {limit:?}")
-    }
-
-    fn kill(&self, cause: String) {
-        let mut state = self.state();
-        let cause = state.dead.get_or_insert(cause).clone();
-        (state.stream, state.out) = (None, Vec::new());
-        let in_flight = mem::take(&mut state.in_flight);
-        state.task.wake_by_ref();
-        drop(state);
-        for mut request in in_flight {
-            request.complete(Err(Failure::Disconnected(cause.clone())));
-        }
-        let _ = self.opened.set(Err(cause));
-    }
-
-    async fn run(self: Arc<Self>, dialer: Arc<Dialer>, role: Role) {
-        // Reading comes first, so that bytes that have arrived are never taken for silence.
-        let error = tokio::select! {
-            biased;
-            Err(error) = self.exchange(&dialer, &role) => error,
-            error = self.watch() => error,
+        let logged_in = connection.clone();
+        let mut refusal = async |request: Request| {
+            let reply = connection.send_packed_command(&request.command).await;
+            let refusal = Failure::unless_error(reply.map_err(explain)?).err();
+            let refusal = refusal.map(|it| without_arguments(&it.to_string()).to_owned());
+            Ok::<_, String>(refusal.inspect(|_| dialer.login.rejected()))
         };
-        let cause = format!("{}: {error}", self.address);
-        if let Role::Main(router) = &role
-            && let Some(router) = router.upgrade()
-        {
-            router.main_socket_died(&cause);
-        }
-        self.kill(cause);
-    }
-
-    /// Ends only with an error.
-    async fn exchange(&self, dialer: &Dialer, role: &Role) -> io::Result<()> {
-        let progress = || self.state().note_progress();
-        let mut renewals = dialer.login.renewals();
-        let stream = dialer.dial(&self.address, self.timeouts.connection, progress);
-        let stream = stream.await?;
-        self.state().stream = Some(stream);
-        let _ = self.opened.set(Ok(()));
-
-        let log_in_again = async {
-            while let Some(login) = renewals.next().await {
-                if let Err(Failure::Refused(error)) = self.log_in_again(login, role).await? {
-                    let error = without_arguments(&error);
-                    tracing::warn!(target: "stampede", %error, "Redis refused the new credentials");
-                    dialer.login.rejected();
-                }
-            }
-            pending().await
-        };
-        let mut parser = Parser::default();
-        tokio::select! {
-            biased;
-            ended = log_in_again => ended,
-            ended = poll_fn(|cx| self.poll_io(cx, &mut parser, role)) => ended,
-        }
-    }
-
-    /// The reply to `AUTH`, or an error if a subscription was lost over it.
-    async fn log_in_again(&self, login: Request, role: &Role) -> io::Result<Reply> {
-        let Role::Subscriber(channel, _) = role else {
-            return Ok(self.ask(Class::Background, login).await);
-        };
-        // A subscribed connection accepts no `AUTH`. In one write, the three leave no gap.
-        let [leave, join] = ["UNSUBSCRIBE", "SUBSCRIBE"].map(|it| Request::command(it, channel));
-        let pipeline = Pipeline::new(Class::Background, vec![leave, login, join]);
-        self.send(pipeline.start());
-        let mut replies = pipeline.replies().await;
-        let lost = |failure: Failure| io::Error::other(failure.to_string());
-        replies.remove(2).map_err(lost)?;
-        Ok(replies.remove(1))
-    }
-
-    fn poll_io(&self, cx: &mut Context, parser: &mut Parser, role: &Role) -> Poll<io::Result<()>> {
-        // A few reads at a time, so that a large value does not hold up the driver's other tasks.
-        for _ in 0..4 {
-            let buffer = parser.buffer();
-            let mut state = self.state();
-            state.task.clone_from(cx.waker());
-            let written = state.write();
-            let Some(stream) = &mut state.stream else {
-                return Poll::Pending;
-            };
-            // A server that hangs up may have said why, so a failed write is reported last.
-            match pin!(stream.read_buf(buffer)).poll(cx)? {
-                Poll::Pending => return written.map_or_else(|e| Err(e).into(), |()| Poll::Pending),
-                Poll::Ready(0) => return Poll::Ready(Err(closed_by_server())),
-                Poll::Ready(_) => state.note_progress(),
-            }
-            drop(state);
-            while let Some(reply) = parser.next()? {
-                self.deliver(reply, role)?;
+        // Nothing else is sent before these succeed: it would run as another user, or in database 0.
+        let select =
+            (dialer.database != 0).then(|| Request::keyless("SELECT").arg(dialer.database));
+        for request in [login.map(|it| it.request()), select].into_iter().flatten() {
+            if let Some(error) = self.monitor.step(refusal(request)).await? {
+                return Err(format!("authentication or SELECT failed: {error}"));
             }
         }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    }
-
-    fn deliver(&self, reply: RawReply, role: &Role) -> io::Result<()> {
-        if let (Role::Subscriber(_, messages), Ok(bytes)) = (role, &reply)
-            && let Ok(Value::Array(mut parts)) = resp::decode(bytes)
-            && let [Value::BulkString(kind), _, Value::BulkString(payload)] = &mut parts[..]
-            && kind == b"message"
-        {
-            let _ = messages.send(mem::take(payload));
-            return Ok(());
-        }
-        let Some(mut request) = self.state().in_flight.pop_front() else {
-            // A server that has too many clients, or is in protected mode, says so unasked.
-            let unasked = |_| "a reply to no request".to_owned();
-            return Err(io::Error::other(
-                reply.map_or_else(|e| e.to_string(), unasked),
-            ));
-        };
-        match (reply, role) {
-            (Err(Failure::Refused(error)), _)
-                if error.starts_with("NOSCRIPT") && !request.with_source =>
-            {
-                request.with_source = true;
-                self.send([request]);
+        let _ = self.opened.set(Some(logged_in));
+        while let Some(login) = renewals.next().await {
+            if let Some(error) = refusal(login.request()).await? {
+                tracing::warn!(target: "stampede", %error, "Redis refused the new credentials");
             }
-            (Err(Failure::Refused(error)), Role::Main(router) | Role::Bulk(router)) => {
-                match router.upgrade() {
-                    Some(router) => router.refused(&self.address, request, error),
-                    None => request.complete(Err(Failure::Refused(error))),
-                }
-            }
-            (reply, _) => request.complete(reply),
         }
         Ok(())
     }
 
-    /// Times out calls while the socket is silent, and ends when the socket is to be closed.
-    async fn watch(&self) -> io::Error {
-        let Timeouts {
-            request,
-            connection,
-        } = self.timeouts;
-        // Timers fire late, and `request` is a promise.
-        let request = request - request / 16;
-        let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
-        let mut suspected = None;
-        poll_fn(|cx| {
-            let mut state = self.state();
-            state.task.clone_from(cx.waker());
-            if state.dead.is_some() || state.dropped && state.in_flight.is_empty() {
-                return Poll::Ready(io::Error::other(CLOSED));
+    /// Connecting has its own time limits.
+    async fn watch(&self) -> String {
+        loop {
+            let cause = self.monitor.watch().await;
+            if self.opened.initialized() {
+                return cause;
             }
-            loop {
-                if state.timer_set {
-                    ready!(timer.as_mut().poll(cx));
-                }
-                let Some(oldest) = state.in_flight.front() else {
-                    state.timer_set = false;
-                    return Poll::Pending;
-                };
-                let since = oldest.silent_since(state.progress);
-                let limit = if state.silent { connection } else { request };
-                let now = Instant::now();
-                let silence = now.saturating_duration_since(since);
-                let wait = if silence < limit {
-                    limit - silence
-                } else if suspected.replace((since, limit)) != Some((since, limit)) {
-                    // This process may have been paused, so the socket gets one more look.
-                    ((silence - limit) / 2).max(Duration::from_millis(1))
-                } else if !state.silent {
-                    state.silent = true;
-                    let cause = self.silence();
-                    state
-                        .in_flight
-                        .iter_mut()
-                        .for_each(|it| it.time_out(&cause));
-                    continue;
-                } else if state.stream.is_some() {
-                    return Poll::Ready(io::Error::other(format!("no answer within {limit:?}")));
-                } else {
-                    // Connecting has its own time limits.
-                    request
-                };
-                // No later request or progress can then need the timer sooner.
-                let wait = wait.min(request).min(Duration::from_secs(3600));
-                timer.as_mut().reset((now + wait).into());
-                state.timer_set = true;
-            }
-        })
-        .await
+            self.opened.wait().await;
+        }
     }
 }
 
-impl InFlight {
-    fn silent_since(&self, progress: Instant) -> Instant {
-        let size = match self.class() {
-            Class::Bulk => self.request().encoded.len(),
-            Class::Call | Class::Background => 0,
-        };
-        self.enqueued.max(progress) + UPLOAD_TIME_PER_BYTE * size.min(MAX_UNSEEN_BYTES) as u32
+impl Wake for Core {
+    fn wake(self: Arc<Self>) {
+        if !WILL_POLL.get() {
+            self.task.wake();
+        }
     }
 }
 
-impl SocketState {
-    fn note_progress(&mut self) {
-        (self.progress, self.silent) = (Instant::now(), false);
-    }
-
-    fn enqueue(&mut self, mut request: InFlight, now: Instant) {
-        if request.asking {
-            let asking = Pipeline::new(request.class(), vec![Request::keyless("ASKING")]);
-            asking.start().for_each(|it| self.enqueue(it, now));
+pub(super) fn explain(error: RedisError) -> String {
+    match error.kind() {
+        redis::ErrorKind::Parse => {
+            "the reply is not in Redis's protocol: check the port, and `rediss://` for TLS"
+                .to_owned()
         }
-        if let Some(script) = request.request().script
-            && !self.scripts.iter().any(|&sent| ptr::eq(sent, script))
-        {
-            self.scripts.push(script);
-            request.with_source = true;
-        }
-        resp::encode(&mut self.out, request.request(), request.with_source);
-        request.enqueued = now;
-        self.in_flight.push_back(request);
-    }
-
-    /// Writes as much as the system takes. The task is woken when it takes more.
-    fn write(&mut self) -> io::Result<()> {
-        let Some(stream) = &mut self.stream else {
-            return Ok(());
-        };
-        if self.out.is_empty() && !self.blocked {
-            return Ok(());
-        }
-        let written_before = self.written;
-        let write = poll_fn(|cx| {
-            while self.written < self.out.len() {
-                match ready!(Pin::new(&mut *stream).poll_write(cx, &self.out[self.written..]))? {
-                    0 => return Poll::Ready(Err(closed_by_server())),
-                    written => self.written += written,
-                }
-            }
-            Pin::new(&mut *stream).poll_flush(cx)
-        });
-        // Tokio's budget for the sender's task must not look like a full buffer.
-        let flushed = pin!(unconstrained(write)).poll(&mut Context::from_waker(&self.task))?;
-        // Room in a buffer that was full shows that the peer is reading.
-        if self.blocked && (flushed.is_ready() || self.written > written_before) {
-            self.note_progress();
-        }
-        self.blocked = flushed.is_pending();
-        // Bytes are moved only when at least as many have been written.
-        if self.written >= self.out.len() / 2 {
-            self.out.drain(..mem::take(&mut self.written));
-            self.out.shrink_to(BUFFER_SIZE.max(2 * self.out.len()));
-        }
-        Ok(())
+        _ => without_arguments(&error.to_string()).to_owned(),
     }
 }

@@ -71,13 +71,14 @@ impl Target {
                     .collect::<Option<_>>()
                     .ok_or("a cluster cannot be reached by a Unix socket")?;
                 let addresses = urls.iter().map(|url| url.address.clone());
-                Discovery::Cluster(Arc::new(Seeds::new(addresses.collect())))
+                Discovery::Cluster(Seeds::new(addresses.collect()))
             }
             Servers::Sentinel(_, name) if name.is_empty() => {
                 return Err("the name of the master is empty".into());
             }
             Servers::Sentinel(_, name) => {
                 access.login = self.primary_login.clone().or(access.login);
+                seeds.extend(urls.iter().filter_map(|url| url.address.host()));
                 let mut sentinels = Sentinels::new(name);
                 for Url { address, access } in &urls {
                     // A sentinel has no databases.
@@ -113,6 +114,7 @@ impl Target {
         Ok(Arc::new(Dialer {
             login: credentials.map_or(Login::Fixed(access.login), Login::renewed),
             database: access.database,
+            addresses: Default::default(),
             #[cfg(feature = "tls")]
             tls,
         }))

@@ -1,8 +1,7 @@
-//! Finding the servers that hold the keys. A topology outlives its connections.
+//! Finding the servers that hold the keys.
 
 use std::sync::Arc;
 
-use super::client::Client;
 use super::cluster::{Seeds, SlotMap};
 use super::dial::{Dialer, ServerAddress};
 use super::request::{Class, Timeouts};
@@ -15,38 +14,38 @@ pub(crate) struct Topology {
 
 pub(super) enum Discovery {
     Fixed(ServerAddress),
-    Cluster(Arc<Seeds>),
+    Cluster(Seeds),
     Sentinel(Sentinels),
 }
 
 impl Topology {
-    /// Connects to every primary. Without a login or a database that sends no command, so it does
-    /// not show that they answer.
-    pub async fn connect(&self, timeouts: Timeouts) -> Result<Client, String> {
-        let (slots, seeds) = match &self.discovery {
-            Discovery::Fixed(address) => (SlotMap::single(address.clone()), None),
-            Discovery::Cluster(seeds) => {
-                let slots = seeds.slot_map(&self.dialer, timeouts).await?;
-                (slots, Some(seeds.clone()))
-            }
-            Discovery::Sentinel(sentinels) => {
-                // A silent sentinel is waited for at length only if no other names the primary.
-                let primary = match sentinels.primary(Class::Call, timeouts).await {
-                    Ok(primary) => primary,
-                    Err(_) => sentinels.primary(Class::Background, timeouts).await?,
-                };
-                (SlotMap::single(primary), None)
-            }
-        };
-        Client::connect(self.dialer.clone(), timeouts, slots, seeds).await
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.discovery, Discovery::Cluster(_))
     }
 
-    /// Whether the sentinels now name another primary. The old one may go on answering.
-    pub async fn has_moved(&self, client: &Client) -> bool {
-        let Discovery::Sentinel(sentinels) = &self.discovery else {
-            return false;
-        };
-        let primary = sentinels.primary(Class::Call, client.timeouts()).await;
-        primary.is_ok_and(|primary| !client.is_connected_to(&primary))
+    /// Whether a primary may go on answering after it has been replaced.
+    pub fn needs_polling(&self) -> bool {
+        matches!(self.discovery, Discovery::Sentinel(_))
+    }
+
+    /// The error is the cause.
+    pub(super) async fn discover(&self, timeouts: Timeouts) -> Result<SlotMap, String> {
+        Ok(SlotMap::single(match &self.discovery {
+            Discovery::Fixed(address) => address.clone(),
+            Discovery::Cluster(seeds) => return seeds.slot_map(&self.dialer, timeouts).await,
+            // A silent sentinel is waited for at length only if no other names the primary.
+            Discovery::Sentinel(sentinels) => {
+                match sentinels.primary(Class::Call, timeouts).await {
+                    Ok(primary) => primary,
+                    Err(_) => sentinels.primary(Class::Background, timeouts).await?,
+                }
+            }
+        }))
+    }
+
+    pub(super) fn remember(&self, map: &SlotMap) {
+        if let Discovery::Cluster(seeds) = &self.discovery {
+            seeds.remember(map);
+        }
     }
 }

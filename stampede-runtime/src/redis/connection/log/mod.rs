@@ -75,7 +75,8 @@ pub(super) struct LostInvalidation {
     pub invalidation: Invalidation,
     /// The id and the number of its entry.
     pub id: Token,
-    number: u64,
+    pub number: u64,
+    pub is_repeat: bool,
 }
 
 impl Lost {
@@ -84,6 +85,7 @@ impl Lost {
             invalidation,
             id: entry.id(number),
             number,
+            is_repeat: matches!(entry.reason, Reason::Repeat(_)),
         };
         self.invalidations
             .extend(entry.invalidations.iter().cloned().map(lost));

@@ -19,7 +19,7 @@ for index = last_deleted + 1, #KEYS do
   local key = KEYS[index]
   local version = redis.pcall('GET', key)
   if type(version) == 'string' and #version < LONGEST_VERSION then
-    redis.call('SET', key, string.format('%s %d', version, now()), 'PX', math.max(redis.call('PTTL', key), 1))
+    redis.call('SET', key, string.format('%s %.0f', version, now()), 'PX', math.max(redis.call('PTTL', key), 1))
   elseif version then
     redis.call('UNLINK', key)
   end
@@ -29,9 +29,9 @@ local epoch, head = open_log()
 local fields, unsent = {}, 0
 for index = 3, #ARGV, 2 do
   head = head + 1
-  local message = string.format('%s %s %d %s', ARGV[index], epoch, head, ARGV[index + 1])
-  fields[index - 2], fields[index - 1] = string.format('%d', head % CAPACITY), message
+  local message = string.format('%s %s %.0f %s', ARGV[index], epoch, head, ARGV[index + 1])
+  fields[index - 2], fields[index - 1] = string.format('%.0f', head % CAPACITY), message
   if unsent == 0 and type(redis.pcall('PUBLISH', ARGV[1], message)) ~= 'number' then unsent = 1 end
 end
-redis.call('HSET', KEYS[1], 'head', string.format('%d', head), unpack(fields))
+redis.call('HSET', KEYS[1], 'head', string.format('%.0f', head), unpack(fields))
 return { epoch, head, unsent }

@@ -1,6 +1,6 @@
 -- Reads what a process has missed of the log, and at times notes that the process is alive.
 --
--- KEYS: the log, and the hash of processes.
+-- KEYS: the log, and with a process the hash of processes.
 -- ARGV: the epoch that the process knows, or 0; the number after which to read; a number to check;
 --       optionally the process, and for how long it counts as alive.
 -- Replies with the epoch, the latest number, the message that has the number to check (the latest,
@@ -13,7 +13,7 @@ redis.call('PEXPIRE', KEYS[1], LIFE)
 local epoch, head, processes, control = open_log()
 
 if ARGV[4] then
-  if type(redis.pcall('HSET', KEYS[2], ARGV[4], string.format('%d', now() + ARGV[5]))) == 'table' then
+  if type(redis.pcall('HSET', KEYS[2], ARGV[4], string.format('%.0f', now() + ARGV[5]))) == 'table' then
     redis.call('UNLINK', KEYS[2])
   else
     local names, alive = redis.call('HKEYS', KEYS[2]), 0
@@ -30,9 +30,9 @@ local after, check, fields = ARGV[2] + 0, ARGV[1] == '0' and head or ARGV[3] + 0
 if ARGV[1] == epoch then
   for number = math.max(after, head - CAPACITY) + 1, head do
     if #fields == PAGE then break end
-    fields[#fields + 1] = string.format('%d', number % CAPACITY)
+    fields[#fields + 1] = string.format('%.0f', number % CAPACITY)
   end
 end
 local messages = (check > 0 or #fields > 0)
-  and redis.call('HMGET', KEYS[1], string.format('%d', check % CAPACITY), unpack(fields)) or {}
+  and redis.call('HMGET', KEYS[1], string.format('%.0f', check % CAPACITY), unpack(fields)) or {}
 return { epoch, head, table.remove(messages, 1) or '', messages, processes, control, now() }

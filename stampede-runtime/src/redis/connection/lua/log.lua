@@ -19,7 +19,7 @@ local function open_log()
     return log[1], log[2] + 0, tonumber(log[3]) or 1, log[4] or ''
   end
   now()
-  local epoch = string.format('%d%06d', time[1], time[2])
+  local epoch = string.format('%s%06d', time[1], time[2] + 0)
   redis.call('UNLINK', KEYS[1])
   redis.call('HSET', KEYS[1], 'epoch', epoch, 'head', 0)
   redis.call('PEXPIRE', KEYS[1], LIFE)

@@ -42,10 +42,10 @@ if current and (action == 'discard' or action == 'skip') then
 end
 
 if replaces and action == 'store' then
-  local loaded = math.min(ARGV[11], now)
-  record.id, record.stamp, record.loaded, record.load_time = token, stamp, loaded, ARGV[15]
+  local loaded = math.min(ARGV[11] + 0, now)
+  record.id, record.stamp, record.loaded, record.load_time = token, stamp, loaded, ARGV[15] + 0
   record.fresh, record.stale, record.kept = loaded + ARGV[12], loaded + ARGV[13], loaded + ARGV[14]
-  if ARGV[17] then record.cap = string.format(' cap %d', loaded + ARGV[17]) end
+  if ARGV[17] then record.cap = string.format(' cap %.0f', loaded + ARGV[17]) end
   local written = redis.pcall('HSET', KEYS[1], 'r:' .. variant, format(record), 'v:' .. variant, ARGV[16])
   if type(written) == 'table' then
     -- Redis is full. The last value is out of date, and deleting it frees the lock too.
@@ -69,5 +69,5 @@ for _, other in ipairs(variants()) do
     end
   end
 end
-redis.call('PEXPIRE', KEYS[1], string.format('%d', math.max(expiry - now, 1)))
+redis.call('PEXPIRE', KEYS[1], string.format('%.0f', math.max(expiry - now, 1)))
 return { current and 1 or 0, waiting and publish_fails(ARGV[8], ARGV[9]) and 1 or 0 }

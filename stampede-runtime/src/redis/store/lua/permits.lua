@@ -70,19 +70,19 @@ local granted = math.max(math.min(wanted - lent, math.ceil((free - ahead) / (#wa
 admitted, working, next_start = admitted + granted, working + granted, next_start + (granted + lent) * interval
 
 local waits, spare = waiting > granted + lent or resuming > 0, math.max(admitted - working, resuming)
-redis.call('HSET', KEYS[1], 'next', string.format('%d', next_start), 'paused', string.format('%d', paused))
+redis.call('HSET', KEYS[1], 'next', string.format('%.0f', next_start), 'paused', string.format('%.0f', paused))
 if waits or working + spare > 0 then
-  redis.call('HSET', KEYS[1], me, string.format('%d %d %d %d', working, now + lease,
+  redis.call('HSET', KEYS[1], me, string.format('%.0f %.0f %.0f %.0f', working, now + lease,
     granted + lent > 0 and now or since, waits and now + WAIT_BELIEVED or 0))
 else
   redis.call('HDEL', KEYS[1], me)
 end
 if spare > 0 then
-  redis.call('HSET', KEYS[1], me .. '+', string.format('%d %d %d 0', spare, now + lease, resuming))
+  redis.call('HSET', KEYS[1], me .. '+', string.format('%.0f %.0f %.0f 0', spare, now + lease, resuming))
 elseif before.spare > 0 then
   redis.call('HDEL', KEYS[1], me .. '+')
 end
-redis.call('PEXPIRE', KEYS[1], string.format('%d', (math.max(last_end, paused, next_start) - now) / 1000 + SPARE_LIFE_MS))
+redis.call('PEXPIRE', KEYS[1], string.format('%.0f', (math.max(last_end, paused, next_start) - now) / 1000 + SPARE_LIFE_MS))
 
 -- Others are woken when this request has changed something and leaves room to work, or has news of a pause.
 local has_changed = has_released or granted + lent > 0 or before.waited and not waits
