@@ -55,6 +55,8 @@ async fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
+    // The library's own provider needs a recent processor.
+    drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
     let as_json = arguments.json;
     match run(arguments).await {
         Ok(Some(Output {

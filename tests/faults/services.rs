@@ -183,5 +183,5 @@ async fn a_value_with_thousands_of_dependencies_needs_no_request_with_as_many_ar
     let counts = log
         .split("... (")
         .filter_map(|it| it.split_once(" more arguments")?.0.parse().ok());
-    assert!((900..3900).contains(&counts.max().unwrap_or(0)));
+    assert!((900..3968).contains(&counts.max().unwrap_or(0)));
 }

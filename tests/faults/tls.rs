@@ -171,12 +171,7 @@ async fn the_program_keeps_the_choice_of_a_rustls_provider_and_its_choice_is_use
     let (_server, url) = authority.server("no");
     let builder = on(&url).tls_ca(authority.0.pem());
     Node::ready(builder.clone()).await;
-    // This would succeed had we installed a provider, or enabled the feature of one.
-    std::panic::set_hook(Box::new(|_| {}));
-    #[allow(deprecated)]
-    let implicit = std::panic::catch_unwind(rustls::ClientConfig::builder);
-    drop(std::panic::take_hook());
-    assert!(implicit.is_err());
+    assert!(rustls::crypto::CryptoProvider::get_default().is_none());
 
     let mut provider = rustls_graviola::default_provider();
     provider.cipher_suites.clear();

@@ -128,14 +128,13 @@ async fn messages_are_sent_as_ever() {
         .map(|scope| format!("drop {scope}"));
     for expected in [format!("expire {ADDRESS}")].into_iter().chain(drops) {
         let message: String = channel.get_message().unwrap().get_payload().unwrap();
-        // The first release reads three words, and ignores the rest.
         let words: Vec<_> = message.split(' ').collect();
         assert_eq!((words[..2].join(" "), words[2].len()), (expected, 16));
     }
 }
 
 #[tokio::test]
-async fn an_invalidation_by_the_first_release_is_heard() {
+async fn a_message_that_is_not_in_the_log_is_heard() {
     let fleet = Fleet::start();
     let (node, mut redis) = (fleet.node().await, fleet.server.connect());
     user(&node, 7, "ada").await;

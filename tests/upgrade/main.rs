@@ -6,7 +6,7 @@
 mod peer;
 
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use test_support::{Proxy, Server, Worker, block_until, worker_input};
 
@@ -220,44 +220,34 @@ fn an_invalidation_voids_the_other_builds_running_load() {
     });
 }
 
-/// The release writes no log, so the new process cannot read there what it missed.
-fn misses_an_invalidation_of_the_release(reconnects: bool) {
-    const OFFLINE_TTL: Duration = Duration::from_secs(3);
+#[test]
+fn each_build_reads_from_the_log_what_the_other_invalidated_while_it_was_cut_off() {
     unless_worker(|| {
-        let server = Server::start();
-        let proxy = Proxy::start(server.port(), 0);
-        let mut released = Peer::start(Build::Released, &server.url(), OFFLINE_TTL);
-        let mut new = Peer::start(Build::New, &proxy.url(), OFFLINE_TTL);
-        let cases = [
-            ("invalidate", "both"),
-            ("invalidate", "memory"),
-            ("invalidate_tag", "both"),
-        ];
-        for (verb, tier) in cases {
-            assert_eq!(new.run("get", tier, verb, 1), 1);
-        }
+        for [sender, cut_off] in BOTH_WAYS {
+            let server = Server::start();
+            let proxy = Proxy::start(server.port(), 0);
+            let mut sender = Peer::start(sender, &server.url(), NEVER_OFFLINE);
+            let mut cut_off = Peer::start(cut_off, &proxy.url(), NEVER_OFFLINE);
+            let cases = [
+                ("invalidate", "both"),
+                ("invalidate", "memory"),
+                ("invalidate_tag", "both"),
+            ];
+            for (verb, tier) in cases.into_iter().chain([("kept", "memory")]) {
+                assert_eq!(cut_off.run("get", tier, verb, 1), 1);
+            }
 
-        proxy.refuse(true);
-        proxy.cut();
-        let cut_off = Instant::now();
-        for (verb, tier) in cases {
-            released.run(verb, tier, verb, NOTHING);
-        }
-        proxy.refuse(!reconnects);
-
-        std::thread::sleep(OFFLINE_TTL.saturating_sub(cut_off.elapsed()));
-        for (verb, tier) in cases {
-            assert_eq!(new.run("get", tier, verb, 2), 2, "{verb} in {tier}");
+            proxy.refuse(true);
+            proxy.cut();
+            for (verb, tier) in cases {
+                sender.run(verb, tier, verb, NOTHING);
+            }
+            proxy.refuse(false);
+            cut_off.catch_up_with(&mut sender);
+            for (verb, tier) in cases {
+                assert_eq!(cut_off.run("get", tier, verb, 2), 2, "{verb} in {tier}");
+            }
+            assert_eq!(cut_off.run("get", "memory", "kept", 2), 1);
         }
     });
-}
-
-#[test]
-fn a_new_process_that_is_cut_off_follows_the_release_within_offline_ttl() {
-    misses_an_invalidation_of_the_release(false);
-}
-
-#[test]
-fn a_new_process_that_was_cut_off_for_a_moment_follows_the_release_within_offline_ttl() {
-    misses_an_invalidation_of_the_release(true);
 }

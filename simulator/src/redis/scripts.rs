@@ -1,4 +1,4 @@
-//! Runs scripts under Lua 5.1, with Redis's conversions between replies and Lua's values.
+//! Runs scripts under Lua 5.1 or 5.4, with Redis's conversions between replies and Lua's values.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -22,6 +22,7 @@ use crate::plan::Millis;
 pub struct PlannedPanic;
 
 thread_local! {
+    static IS_KILLING: Cell<bool> = const { Cell::new(false) };
     static NOW: Cell<Millis> = const { Cell::new(0) };
     /// The process whose task is being polled. There is none while a dead one's tasks are dropped.
     static RUNNING: Cell<Option<ProcessId>> = const { Cell::new(None) };
@@ -45,8 +46,12 @@ pub fn reset() {
     FROZEN.take();
 }
 
-/// Call it after killing a process. Its peers learn that it is gone when they next write to it.
-pub fn drop_abandoned_connections() {
+/// Runs `kill`, which drops processes, and then closes their connections in a set order. Their peers learn
+/// of it when they next write to them.
+pub fn killing(kill: impl FnOnce()) {
+    IS_KILLING.set(true);
+    kill();
+    IS_KILLING.set(false);
     ABANDONED.take();
 }
 
@@ -139,7 +144,7 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         // Tokio drops a dead process's tasks in no set order, so closing now would not repeat.
-        if running().is_none() {
+        if IS_KILLING.get() {
             ABANDONED.with_borrow_mut(|streams| streams.extend(self.0.take()));
         }
     }
@@ -161,9 +166,9 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        match running() {
-            Some(_) => self.stream().poll_write(context, bytes),
-            None => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+        match IS_KILLING.get() {
+            false => self.stream().poll_write(context, bytes),
+            true => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
         }
     }
 

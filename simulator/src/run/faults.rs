@@ -113,11 +113,10 @@ impl<'a> Injector<'a> {
             (FaultKind::CutFromRedis, false) => sim.repair_oneway(HOST, host),
             (FaultKind::Freeze, true) => environment::freeze(index),
             (FaultKind::Freeze, false) => environment::thaw(index),
-            (FaultKind::Kill, true) => {
+            (FaultKind::Kill, true) => environment::killing(|| {
                 process::forget(index);
                 sim.crash(host);
-                environment::drop_abandoned_connections();
-            }
+            }),
             (FaultKind::Kill, false) if sim.is_host_running(host) => {}
             (FaultKind::Kill, false) => sim.bounce(host),
             (kind, _) => unreachable!("{kind:?} hits Redis"),

@@ -79,8 +79,9 @@ fn simulate(plan: &Plan, records: bool) -> (History, Vec<Exchange>) {
             break;
         }
     }
-    process::forget_all();
-    drop(sim);
-    environment::drop_abandoned_connections();
+    environment::killing(|| {
+        process::forget_all();
+        drop(sim);
+    });
     (recorder::finish(), network.take_exchanges())
 }

@@ -228,6 +228,7 @@ async fn checks(fleet: &Fleet) -> Vec<Check> {
         ),
     });
     checks.push(processes(fleet).await);
+    checks.push(values(fleet).await);
     checks
 }
 
@@ -305,6 +306,17 @@ async fn server(fleet: &Fleet, key: &str) -> Option<Check> {
             Check::ok("server", detail)
         },
     )
+}
+
+async fn values(fleet: &Fleet) -> Check {
+    match fleet.admin.try_a_value().await {
+        Ok(()) => Check::ok("values", "one was stored, read and invalidated"),
+        Err(cause) => Check::refused(
+            "values",
+            &cause,
+            "the cache's scripts do not work here: see the server's log",
+        ),
+    }
 }
 
 async fn processes(fleet: &Fleet) -> Check {

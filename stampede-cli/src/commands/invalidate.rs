@@ -144,9 +144,12 @@ async fn send(
     invalidate: impl Future<Output = Result<(), stampede::Error>>,
 ) -> Result<()> {
     let cache = &fleet.admin.cache;
-    // Without pub/sub, processes find the invalidation in the log.
+    // Without pub/sub, processes find the invalidation in the log. A node that is away may not be needed.
     if let Err(error) = cache.ready().await
-        && !matches!(cache.stats().redis, RedisState::NoPubSub(_))
+        && !matches!(
+            cache.stats().redis,
+            RedisState::NoPubSub(_) | RedisState::Degraded(_)
+        )
     {
         return Err(anyhow!(
             "nothing was invalidated: {error}\n`stampede doctor` names the fix"

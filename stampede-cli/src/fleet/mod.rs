@@ -105,7 +105,13 @@ impl Fleet {
         let keys = [self.log.clone(), format!("{}:processes", self.log)];
         let read = async || {
             let (now, has_log, control, processes): (_, _, Vec<u8>, _) =
-                self.query(Command::script(&READ, &keys)).await?;
+                match self.query(Command::script(&READ, &keys)).await {
+                    // The slot is migrating, and the list of processes is not where the log is.
+                    Err(error) if error.to_string().contains("TRYAGAIN") => {
+                        self.query(Command::script(&READ, &keys[..1])).await?
+                    }
+                    reply => reply?,
+                };
             let control = Control::parse(&control, now);
             anyhow::Ok(State {
                 now,
@@ -215,8 +221,7 @@ impl fmt::Display for UnusedNamespace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "no process has used the namespace `{}` on this Redis lately: check the namespace and the URL, \
-             and that the service has a later stampede than 0.1",
+            "no process has used the namespace `{}` on this Redis lately: check the namespace and the URL",
             self.0
         )
     }

@@ -25,14 +25,17 @@ fn diagnosis(deployment: &Deployment) -> String {
 }
 
 #[test]
-fn a_healthy_server_passes_and_is_left_as_it_was() {
+fn a_healthy_server_passes_and_only_the_doctors_own_namespace_is_used() {
     let (server, shop) = deploy();
     assert_has(&shop.ok("doctor"), "no process uses the namespace `shop`");
-    assert_eq!(server.keys(), [""; 0]);
+    let is_doctors = |key: &String| {
+        key.starts_with("shop:doctor:") && server.query::<i64>(&format!("PTTL {key}")) > 0
+    };
+    assert!(server.keys().iter().all(is_doctors), "{:?}", server.keys());
     let _service = shop.start();
     shop.top_of(1);
     let checks = shop.json("doctor")["checks"].as_array().unwrap().clone();
-    assert_eq!(checks.len(), 6);
+    assert_eq!(checks.len(), 7);
     assert!(
         checks.iter().all(|check| check["outcome"] == "ok"),
         "{checks:?}"
@@ -97,4 +100,14 @@ fn an_unused_namespace_is_told_apart_from_an_error_of_redis() {
     );
     server.command("SET shop:{log} text");
     assert_has(&diagnosis(&shop), "WRONGTYPE");
+}
+
+#[test]
+fn a_server_that_has_every_command_and_cannot_run_the_real_scripts_fails() {
+    let server = Server::start();
+    server.command("ACL SETUSER shop on >password ~shop:doctor:[0-9]* ~shop:{log}* &* +@all");
+    let url = server.url().replace("://", "://shop:password@");
+    let out = diagnosis(&Deployment::new(json!({ "redis_url": url })));
+    assert_has(&out, "all that the cache sends are allowed");
+    assert_has(&out, "a value was not stored or not read");
 }

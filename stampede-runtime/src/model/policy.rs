@@ -154,7 +154,7 @@ impl Policy {
         } else {
             longest
         };
-        // A value that was made from an expired one, or expired by release 0.1, has no mark.
+        // A value that was made from an expired one, or stored by release 0.1, has no mark.
         let expired = stored.expired || stored.fresh + ROUNDING < shortest.fresh;
         let ours = self.limit(Expiry {
             negative: longest.negative,

@@ -112,7 +112,7 @@ impl<'a> Checkpoint<'a> {
         }
         let is_missing = self.connection.client.is_cluster() && reading.number == 0;
         if in_doubt || renews || is_missing {
-            reading.marked_at = Some(self.read_marker(&marker).await?);
+            reading.marked_at = Some(self.read_marker(&marker, !in_doubt).await?);
         }
         Ok(reading)
     }
@@ -145,7 +145,7 @@ impl<'a> Checkpoint<'a> {
         let (connection, now) = (self.connection, self.connection.now());
         if !self.was_emptied
             && let Some(marker) = self.key.clone()
-            && let Ok(at) = self.read_marker(&marker).await
+            && let Ok(at) = self.read_marker(&marker, false).await
         {
             self.note_marker(at);
         }
@@ -227,10 +227,10 @@ impl<'a> Checkpoint<'a> {
         is_new
     }
 
-    async fn read_marker(&self, marker: &str) -> Result<u64, Failure> {
+    async fn read_marker(&self, marker: &str, renews: bool) -> Result<u64, Failure> {
         let keys = [&*self.connection.keys.log, marker];
         let keys = &keys[usize::from(self.connection.client.is_cluster())..];
-        let reply = self.ask(Request::script(&MARKER, keys)).await?;
+        let reply = self.ask(Request::script(&MARKER, keys).arg(renews)).await?;
         parse(Ok(reply)).map_err(Failure::Refused)
     }
 

@@ -12,12 +12,13 @@ mod log;
 mod machine;
 mod outbox;
 mod sender;
+mod sharding;
 mod state;
 mod versions;
 mod watcher;
 
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub(crate) use self::listeners::Listener;
 use self::listeners::Listeners;
 use self::log::Log;
 use self::outbox::{Outbox, Queued};
+use self::sharding::Sharding;
 use self::state::Status;
 pub(super) use self::versions::KnownVersion;
 use self::versions::Versions;
@@ -58,6 +60,7 @@ pub(crate) struct Connection {
     pub client: Client,
     pub listeners: Listeners,
     pub versions: Versions,
+    pub sharding: Sharding,
     /// A recent reading of Redis's clock, if it has one clock.
     pub clock: Mutex<Option<ClockReading>>,
     /// Every invalidation before this time has been applied here, or a gap has been noted.
@@ -83,7 +86,6 @@ pub(crate) struct Connection {
     /// How often a node's doubt has ended.
     recoveries: AtomicU64,
     processes: AtomicU32,
-    is_sharded: AtomicBool,
 
     /// It is also sent whenever a node or the outbox changes.
     status: watch::Sender<Status>,
@@ -135,7 +137,7 @@ impl Connection {
             markers: Mutex::default(),
             recoveries: AtomicU64::new(0),
             processes: AtomicU32::new(1),
-            is_sharded: AtomicBool::new(true),
+            sharding: Sharding::default(),
             status: watch::Sender::default(),
             discovery_failure: Mutex::default(),
             pub_sub_denial: Mutex::default(),
@@ -172,11 +174,6 @@ impl Connection {
     /// Whether messages can be sent and heard.
     pub fn has_pub_sub(&self) -> bool {
         locked(self.pub_sub_denial.lock()).is_none()
-    }
-
-    /// Whether keys may be on several servers, which have different clocks and keep no order between them.
-    pub fn is_sharded(&self) -> bool {
-        self.is_sharded.load(Relaxed)
     }
 
     /// Sends a call's requests, and notes a refusal for the state.

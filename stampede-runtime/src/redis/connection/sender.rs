@@ -112,7 +112,7 @@ async fn send_part(
     node: &Node,
     part: &[(u64, Queued)],
 ) -> Result<Missed, String> {
-    let (keys, is_sharded) = (&connection.keys, connection.is_sharded());
+    let (keys, is_sharded) = (&connection.keys, !connection.sharding.keeps_order());
     let (client, items) = (&connection.client, part.iter().map(|(_, item)| item));
     let is_here = |item: &&Queued| {
         item.delete && (!client.is_cluster() || client.owns(node, &keys.target(&item.invalidation)))

@@ -3,7 +3,6 @@
 
 use std::future::pending;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -13,7 +12,7 @@ use super::heartbeat::{Continuity, Follower};
 use super::{Backoff, Connection};
 use crate::base::clock::Time;
 use crate::base::sync::locked;
-use crate::redis::transport::{Class, Health, Node, Request, Script, Subscription};
+use crate::redis::transport::{Class, Health, Node, Request, Subscription};
 
 /// While a node is slow it is checked this often.
 const PROBE: Duration = Duration::from_millis(100);
@@ -21,9 +20,6 @@ const PROBE: Duration = Duration::from_millis(100);
 /// How soon a subscription is tried again: after one that was denied, and after one that was made.
 const RETRY_DENIED: Duration = Duration::from_secs(5);
 const RETRY_CUT: Duration = Duration::from_millis(250);
-
-/// With two shards, the chance that all of this many keys are on the log's is one in a million.
-const SHARD_PROBES: usize = 20;
 
 struct Watcher<'a> {
     connection: &'a Connection,
@@ -125,11 +121,20 @@ impl Watcher<'_> {
             connection.listeners.wake_all();
         }
         if is_new || in_doubt {
-            let is_sharded = connection.client.is_cluster()
-                || self.subscription.is_none()
-                || is_sharded(connection).await;
-            connection.is_sharded.store(is_sharded, Relaxed);
+            connection.sharding.forget();
             locked(connection.clock.lock()).take();
+        }
+        // A proxy that denies pub/sub is taken to shard.
+        if self.subscription.is_some() && !connection.client.is_cluster() {
+            hearing(
+                connection,
+                node,
+                &self.subscription,
+                connection.probe_sharding(),
+            )
+            .await;
+        } else {
+            connection.sharding.forget();
         }
         Ok(latency)
     }
@@ -214,15 +219,4 @@ async fn hearing<T>(
         output = work => output,
         never = hear => never,
     }
-}
-
-/// Whether a script that is routed by another key is refused the log, or does not find it.
-async fn is_sharded(connection: &Connection) -> bool {
-    static PROBE: Script = Script::new("return redis.call('HGET', KEYS[2], 'epoch')");
-    let (keys, prefix) = (&connection.keys, connection.keys.prefix("probe"));
-    let key = |number: usize| format!("{prefix}{:x}", number.wrapping_mul(0x9e37_79b9) as u32);
-    let probe = |number| Request::script(&PROBE, &[&key(number), &keys.log]);
-    let probes = (1..=SHARD_PROBES).map(probe).collect();
-    let replies = connection.client.send(Class::Background, probes).await;
-    !(replies.iter()).all(|reply| matches!(reply, Ok(redis::Value::BulkString(_))))
 }

@@ -18,8 +18,8 @@ use crate::redis::{Encoded, Redis, Stored};
 
 static DEPENDENCIES: Script = script!("dependencies.lua");
 
-/// Some services allow a request only 4,000 arguments.
-pub(in crate::redis) const KEYS_PER_SCRIPT: usize = 1000;
+/// Some services allow a request only 3,999 arguments.
+pub(in crate::redis) const KEYS_PER_SCRIPT: usize = 3900;
 
 /// A value whose dependencies are yet to be checked.
 pub(super) struct UncheckedValue {

@@ -36,8 +36,8 @@ impl Redis {
         let first = entries.first();
         let class = first.map_or(Class::Call, EntryKey::class);
         // A plain read cannot leave out a large value, so it is used once the sizes are known.
-        let by_script =
-            connection.is_sharded() || first.is_some_and(|it| it.largest.load(Relaxed) == 0);
+        let by_script = !connection.sharding.has_one_clock()
+            || first.is_some_and(|it| it.largest.load(Relaxed) == 0);
         let mut requests = Vec::with_capacity(entries.len() + 3);
         requests.extend(entries.iter().map(|entry| {
             let key = connection.keys.entry(entry.function, entry.address);

@@ -40,7 +40,7 @@ impl Tls {
     pub fn new(certificates: &Certificates, verify: bool, seeds: &[&str]) -> Result<Self, String> {
         let provider = CryptoProvider::get_default().cloned().or_else(own_provider).ok_or(
             "on this processor, TLS needs a rustls provider: install one before the cache is built, \
-             as with `rustls::crypto::ring::default_provider().install_default()`",
+             as with `rustls::crypto::aws_lc_rs::default_provider().install_default()`",
         )?;
         let seeds = seeds
             .iter()
