@@ -34,6 +34,9 @@ struct Arguments {
     /// Prints the whole timeline of the first seed, and does not shrink it.
     #[arg(long)]
     trace: bool,
+    /// Lists the seeds that fail, and shrinks none.
+    #[arg(long)]
+    list: bool,
     /// How many cores to use. All, by default.
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -91,8 +94,8 @@ fn main() -> ExitCode {
             seeds[..seeds.len().min(LISTED)].join(", ")
         );
     }
-    let Some((seed, found)) = failures.first() else {
-        return ExitCode::SUCCESS;
+    let Some((seed, found)) = failures.first().filter(|_| !arguments.list) else {
+        return ExitCode::from(u8::from(!failures.is_empty()));
     };
     println!(
         "\nSeed {seed}, shrunk. To see it again: --from {seed} --seeds 1, with any other options as now.\n"

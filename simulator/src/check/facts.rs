@@ -1,10 +1,15 @@
 //! What several checks need to know about a run.
 
+use std::sync::LazyLock;
+
 use crate::history::{Call, Failure, History, Load, Moment, Source, Value};
 use crate::plan::{
-    Action, FaultKind, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, Plan, Tags,
-    Topology, Write,
+    Action, Fault, FaultKind, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, Plan,
+    Step, Tags, Topology, Write,
 };
+use crate::redis::Servers;
+
+static LOG_SHARD: LazyLock<usize> = LazyLock::new(|| Servers::cluster().owner(b"log"));
 
 pub struct Facts<'a> {
     pub plan: &'a Plan,
@@ -50,7 +55,7 @@ impl<'a> Facts<'a> {
         } else {
             plan.latency + 1
         };
-        let disturbance = |step: &crate::plan::Step| {
+        let disturbance = |step: &Step| {
             let (kind, from, length, recovery) = match step.action {
                 Action::Fault(fault, length) => {
                     (Some(fault.kind), step.at, length, fault.recovery())
@@ -149,6 +154,22 @@ impl<'a> Facts<'a> {
 
     pub fn is_isolated(&self, from: Millis, until: Millis) -> bool {
         self.disturbances_in(from, until).any(Disturbance::isolates)
+    }
+
+    /// Whether one such fault lasts through all that time, and is the run's only disturbance.
+    pub fn only_a_primary_without_the_log_is_dead(&self, from: Millis, until: Millis) -> bool {
+        let is_such = |(step, fault, length): (&Step, Fault, Millis)| {
+            matches!(
+                fault.kind,
+                FaultKind::DeadPrimary | FaultKind::EmptyRestart | FaultKind::Failover
+            ) && fault.shard != *LOG_SHARD
+                && step.at <= from
+                && until < step.at + length
+        };
+        self.plan.topology == Topology::Cluster
+            && self.disturbances.len() == 1
+            && self.plan.faults().all(is_such)
+            && self.plan.faults().count() == 1
     }
 
     /// The first time from `time` on at which the fleet is healthy.

@@ -166,6 +166,9 @@ fn is_after(facts: &Facts, call: &Call, write: &history::Write, only_in_redis: b
         return write.end() < call.began;
     }
     let (returned, began) = (write.end().ms, call.began.ms);
+    if facts.only_a_primary_without_the_log_is_dead(write.began.ms, call.end().ms) {
+        return returned + facts.delivery() < began;
+    }
     let failovers = facts.plan.faults().filter(|&(step, fault, _)| {
         fault.kind == FaultKind::Failover
             && step.at <= call.end().ms

@@ -82,9 +82,13 @@ fn wrong_error(facts: &Facts, index: usize, call: &Call, error: &Failure) -> Opt
             .loads()
             .map(|(_, it)| it)
             .filter(|it| it.what.call == load.what.call);
+        // That part may wait for its start, and be refused.
+        let is_part = facts.first_run(load).began < load.began;
+        let wait = facts.function(load.function()).max_wait.filter(|_| is_part);
         let mut under_way = later.filter(|it| {
             call.began < it.end()
                 || it.began > load.began && call.began.ms <= it.end().ms + facts.slack
+                || wait.is_some_and(|wait| call.began.ms <= it.end().ms + wait + facts.slack)
         });
         load.process == call.process
             && (is_shared || load.what.call == index)

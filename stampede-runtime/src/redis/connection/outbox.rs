@@ -28,8 +28,9 @@ pub(super) struct Outbox {
     /// Each with its serial number.
     queue: VecDeque<(u64, Queued)>,
     added: u64,
-    /// The last serial number whose sender has been told that it is late.
+    /// The last serial number that is late, and the last whose sender has been told so.
     late_until: u64,
+    given_up_until: u64,
     /// Each is answered once its last serial number has been sent.
     senders: VecDeque<Sender>,
 }
@@ -49,6 +50,7 @@ impl Outbox {
             queue: VecDeque::new(),
             added: 0,
             late_until: 0,
+            given_up_until: 0,
             senders: VecDeque::new(),
         }
     }
@@ -93,16 +95,16 @@ impl Outbox {
 
     /// Tells the senders that the invalidations up to this serial number will be late.
     pub fn give_up(&mut self, serial: u64, cause: &str) {
-        self.late_until = self.late_until.max(serial.min(self.added));
+        self.given_up_until = serial.min(self.added);
+        self.late_until = self.late_until.max(self.given_up_until);
         let done = self.senders.partition_point(|it| it.last <= serial);
         for sender in self.senders.drain(..done) {
             drop(sender.receipt.send(Err(cause.to_owned())));
         }
     }
 
-    /// The next that are not late yet.
     pub fn next_to_give_up(&self) -> Vec<(u64, Queued)> {
-        self.batch_after(self.late_until)
+        self.batch_after(self.given_up_until)
     }
 
     /// Marks all that is queued as late, and lets the senders go on waiting.

@@ -102,6 +102,8 @@ pub(super) async fn keep_deleting(connection: &Connection) {
         };
         let batch = locked(connection.outbox.lock()).next_to_give_up();
         delete_elsewhere(connection, &node, &batch).await;
+        // Until now a read from Redis could still bring an old value or version.
+        (batch.iter()).for_each(|(_, item)| connection.apply(&item.invalidation));
         let mut outbox = locked(connection.outbox.lock());
         outbox.give_up(batch.last().map_or(u64::MAX, |(serial, _)| *serial), &cause);
     }
