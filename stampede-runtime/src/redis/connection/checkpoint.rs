@@ -46,6 +46,8 @@ pub(super) struct Checkpoint<'a> {
 /// What a check read. Nothing has been done about it yet.
 #[derive(Default)]
 pub(super) struct Reading {
+    /// How long its first request took.
+    pub latency: Duration,
     number: u64,
     /// It is not the one that was written last.
     went_back: bool,
@@ -76,7 +78,11 @@ impl<'a> Checkpoint<'a> {
             match self.try_read(in_doubt, renews, next).await {
                 Err(error) if matches!(error.code(), "MOVED" | "ASK") => {
                     let client = &self.connection.client;
-                    if client.note_redirection(&self.node, &error).await.is_none() {
+                    if client
+                        .note_redirection(&self.node, Class::Background, &error)
+                        .await
+                        .is_none()
+                    {
                         return Err(client.redirection_error(&self.node, &error));
                     }
                     self.avoided.extend(self.key.clone());
@@ -92,17 +98,19 @@ impl<'a> Checkpoint<'a> {
         renews: bool,
         next: u64,
     ) -> Result<Reading, Failure> {
+        let (mut reading, began) = (Reading::default(), self.connection.now());
         let Some(marker) = self.key.clone() else {
             self.ask(Request::keyless("TIME")).await?;
-            return Ok(Reading::default());
+            reading.latency = self.connection.now().since(began);
+            return Ok(reading);
         };
-        let mut reading = Reading::default();
         if self.connection.client.is_cluster() {
             let key = format!("{marker}:{}", self.connection.sender);
             let numbers = (self.number, if in_doubt { 0 } else { next });
             let reply = self
                 .ask(Request::script(&CHECKPOINT, &[key]).arg(numbers))
                 .await?;
+            reading.latency = self.connection.now().since(began);
             reading.number = parse(Ok(reply)).unwrap_or(0);
             // On a connection that has held, a missing checkpoint was evicted or flushed.
             reading.went_back = (1..self.number).contains(&reading.number);

@@ -168,7 +168,9 @@ impl<'a> Follower<'a> {
         } else {
             if log_was_replaced {
                 // If Redis has the marker and not our log, it may be from a snapshot.
-                let kept_data = continuity.is_new() && !was_emptied;
+                // A node in doubt may need the entries that are about to be forgotten.
+                let kept_data = continuity.is_new() && !was_emptied
+                    || connection.client.any_node(Node::is_in_doubt);
                 locked(connection.log.lock()).restart(epoch, kept_data);
             }
             has_new_entries = self.read_to_end(is_subscribed, query, page).await?;

@@ -1,6 +1,7 @@
 //! Applying invalidations as they arrive, and queueing again those that Redis has lost.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::Connection;
 use super::log::{Lost, LostInvalidation};
@@ -14,6 +15,9 @@ use crate::redis::transport::{Health, Node, Subscription};
 /// Past this many messages of an unknown log, further ones are applied at once.
 const MAX_HELD: usize = 10_000;
 
+/// The processes that find one rollback report it within this time of each other.
+const SAME_ROLLBACK: Duration = Duration::from_secs(5);
+
 /// A server has 16 databases by default.
 const MAX_FOREIGN_LOGS: usize = 64;
 
@@ -21,8 +25,8 @@ const MAX_FOREIGN_LOGS: usize = 64;
 pub(super) struct Inbox {
     /// A message has come since the last heartbeat that found entries.
     pub has_heard: bool,
-    /// This process found, when it connected, that Redis had lost more than it remembers.
-    pub has_rolled_back: bool,
+    /// When this process found, as it connected, that Redis had lost more than it remembers.
+    rolled_back_at: Option<Time>,
     /// Messages of another log than ours, with their arrival. All databases of a server share its channels, so
     /// only a heartbeat can tell whether that log has replaced ours or is another fleet's.
     held: Vec<(LogEntry, Position, Time)>,
@@ -99,7 +103,12 @@ impl Connection {
 
     pub(super) fn apply_entry(&self, entry: &LogEntry) {
         // A process that noticed the rollback itself has read no old value since, so its copies stay.
-        if entry.reason == Reason::Rollback && locked(self.inbox.lock()).has_rolled_back {
+        let is_recent = |at| self.now() < at + SAME_ROLLBACK;
+        if entry.reason == Reason::Rollback
+            && locked(self.inbox.lock())
+                .rolled_back_at
+                .is_some_and(is_recent)
+        {
             self.versions.forget_all();
         } else {
             entry.invalidations.iter().for_each(|it| self.apply(it));
@@ -107,7 +116,7 @@ impl Connection {
     }
 
     /// Queues invalidations that a node has lost, and keeps calls from it and from their keys until they are sent.
-    pub(super) fn resend(&self, lost: Lost, node: &Node, was_unused: bool) {
+    pub(super) fn resend(&self, lost: Lost, node: &Node, was_in_doubt: bool) {
         let namespace = &*self.settings.namespace;
         let queued = |reason, invalidation| Queued {
             invalidation: Invalidation {
@@ -119,7 +128,7 @@ impl Connection {
         };
         let items = if lost.unknown {
             tracing::warn!(target: "stampede", namespace, "Redis has lost more invalidations than this process remembers, so no entry from before now is used");
-            locked(self.inbox.lock()).has_rolled_back = was_unused;
+            locked(self.inbox.lock()).rolled_back_at = was_in_doubt.then(|| self.now());
             vec![queued(
                 Reason::Rollback,
                 Invalidation::of_scope(self.namespace),

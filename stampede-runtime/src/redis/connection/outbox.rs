@@ -32,10 +32,10 @@ pub(super) struct Outbox {
     late_until: u64,
     given_up_until: u64,
     /// Each is answered once its last serial number has been sent.
-    senders: VecDeque<Sender>,
+    senders: VecDeque<Waiter>,
 }
 
-struct Sender {
+struct Waiter {
     first: u64,
     last: u64,
     /// Why a node has missed one of its deletions.
@@ -63,7 +63,7 @@ impl Outbox {
             self.queue.push_back((self.added, item));
         }
         let (sender, receipt) = oneshot::channel();
-        self.senders.push_back(Sender {
+        self.senders.push_back(Waiter {
             first,
             last: self.added,
             missed: None,
@@ -103,8 +103,13 @@ impl Outbox {
         }
     }
 
-    pub fn next_to_give_up(&self) -> Vec<(u64, Queued)> {
-        self.batch_after(self.given_up_until)
+    /// The next whose senders still wait, and the serial number for `give_up`. They are late from now, so that a
+    /// node which is repaired meanwhile is not used without them.
+    pub fn next_to_give_up(&mut self) -> (Vec<(u64, Queued)>, u64) {
+        let batch = self.batch_after(self.given_up_until);
+        let last = batch.last().map_or(self.added, |(serial, _)| *serial);
+        self.late_until = self.late_until.max(last);
+        (batch, last)
     }
 
     /// Marks all that is queued as late, and lets the senders go on waiting.

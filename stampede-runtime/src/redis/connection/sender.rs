@@ -1,7 +1,7 @@
 //! Carrying out queued invalidations in Redis: first their deletions, then their entries in the log.
 //!
 //! Only the log's node can hold the queue up. A deletion that another node misses is logged all the same, so
-//! every process drops its copies, and repeats the deletion before it uses that node again.
+//! every process drops its copies, and those that have lost the node repeat the deletion before they use it again.
 
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -49,6 +49,7 @@ pub(super) async fn keep_sending(connection: &Connection) {
             Ok(missed) => missed.concat(),
             Err(cause) => {
                 node.fail(&cause);
+                connection.note_failed_attempt();
                 continue;
             }
         };
@@ -70,26 +71,23 @@ pub(super) async fn keep_deleting(connection: &Connection) {
             .log_health()
             .is_none_or(|it| it == Health::Connecting)
     };
+    let first_wait_ends = connection.now() + settings.redis_timeout;
     let cause = || match connection.log_health() {
         Some(Health::Slow(cause) | Health::Down(cause)) => {
             Some(format!("it is out of reach ({cause})"))
         }
-        None => (connection.failed_attempts() > 0).then(|| format!("it is {}", connection.state())),
-        Some(_) => None,
+        None if connection.failed_attempts() > 0 => Some(format!("it is {}", connection.state())),
+        _ => (is_connecting() && first_wait_ends <= connection.now())
+            .then(|| "it is still connecting".to_owned()),
     };
     loop {
         let is_due = || locked(connection.outbox.lock()).has_senders() && cause().is_some();
-        let deadline = match is_connecting() {
-            true => connection.now() + settings.redis_timeout,
-            false => Time::MAX,
-        };
-        settings
+        let deadline = Some(first_wait_ends).filter(|&end| connection.now() < end);
+        let due = settings
             .clock
-            .until(deadline, connection.until(is_due))
+            .until(deadline.unwrap_or(Time::MAX), connection.until(is_due))
             .await;
-        let Some(cause) =
-            cause().or_else(|| is_connecting().then(|| "it is still connecting".to_owned()))
-        else {
+        let Some(cause) = due.and_then(|()| cause()) else {
             continue;
         };
         let Some(node) = connection
@@ -100,12 +98,11 @@ pub(super) async fn keep_deleting(connection: &Connection) {
             locked(connection.outbox.lock()).give_up(u64::MAX, &cause);
             continue;
         };
-        let batch = locked(connection.outbox.lock()).next_to_give_up();
+        let (batch, last) = locked(connection.outbox.lock()).next_to_give_up();
         delete_elsewhere(connection, &node, &batch).await;
         // Until now a read from Redis could still bring an old value or version.
         (batch.iter()).for_each(|(_, item)| connection.apply(&item.invalidation));
-        let mut outbox = locked(connection.outbox.lock());
-        outbox.give_up(batch.last().map_or(u64::MAX, |(serial, _)| *serial), &cause);
+        locked(connection.outbox.lock()).give_up(last, &cause);
     }
 }
 

@@ -13,6 +13,9 @@ use crate::redis::transport::Health;
 /// How long after its last refusal Redis counts as well again.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(5);
 
+/// How many nodes' faults the state names.
+const MAX_CAUSES: usize = 3;
+
 pub(super) struct Status {
     state: RedisState,
     /// How many checks of a node, or attempts to find the nodes, have failed.
@@ -120,7 +123,12 @@ impl Connection {
     fn summary(&self, healths: &[Health]) -> Option<RedisState> {
         let any = |health| healths.contains(&health);
         let undiscovered = locked(self.discovery_failure.lock()).clone();
-        let cause = healths.iter().find_map(Health::cause).map(str::to_owned);
+        let causes: Vec<_> = healths
+            .iter()
+            .filter_map(Health::cause)
+            .take(MAX_CAUSES)
+            .collect();
+        let cause = (!causes.is_empty()).then(|| causes.join("; "));
         let refusal = locked(self.refusal.lock()).clone();
         let refusal = refusal.filter(|&(_, at)| self.now() < at + REFUSAL_MEMORY);
         Some(match (self.state(), cause.or(undiscovered)) {
@@ -145,7 +153,9 @@ impl Connection {
             RedisState::Connected | RedisState::ShutDown => {
                 tracing::info!(target: "stampede", namespace, "Redis is {state}");
             }
-            RedisState::Down(_) | RedisState::Degraded(_) if !self.reaches(&self.keys.log) => {
+            RedisState::Down(_) | RedisState::Degraded(_)
+                if self.events.copies() > 0 && !self.reaches(&self.keys.log) =>
+            {
                 // A copy is trusted for three quarters of `offline_ttl` on average.
                 let (copies, half) = (self.events.copies(), offline_ttl / 2);
                 let rate = copies as f64 / (0.75 * offline_ttl.as_secs_f64());

@@ -79,10 +79,10 @@ impl Watcher<'_> {
                     () = node.hurry.notified() => {}
                 }
             };
-            drop(hearing(connection, &node, &self.subscription, timeout(pause, news)).await);
+            drop(with_messages(connection, &node, &self.subscription, timeout(pause, news)).await);
             if node.is(is_down) {
                 let pause = timeout(backoff.next(connection.now()), node.hurry.notified());
-                drop(hearing(connection, &node, &self.subscription, pause).await);
+                drop(with_messages(connection, &node, &self.subscription, pause).await);
             }
         }
     }
@@ -96,9 +96,9 @@ impl Watcher<'_> {
         let (began, in_doubt) = (connection.now(), node.is_in_doubt());
         let renews = self.follower.is_renewal_due(began);
         let reading = self.checkpoint.read(in_doubt, renews);
-        let reading = hearing(connection, node, &self.subscription, reading).await?;
+        let reading = with_messages(connection, node, &self.subscription, reading).await?;
         if !self.has_log() {
-            let latency = connection.now().since(began);
+            let latency = reading.latency;
             // A slow node is sent no deletions, so it cannot be repaired.
             if !in_doubt || self.is_prompt(latency) {
                 self.checkpoint.repair(reading, in_doubt).await;
@@ -108,7 +108,7 @@ impl Watcher<'_> {
         }
 
         let repair = self.checkpoint.repair(reading, in_doubt);
-        hearing(connection, node, &self.subscription, repair).await;
+        with_messages(connection, node, &self.subscription, repair).await;
         let is_new = self.subscribe().await;
         let continuity = match &self.subscription {
             _ if in_doubt => Continuity::NewConnection,
@@ -116,7 +116,7 @@ impl Watcher<'_> {
             _ => Continuity::Unsubscribed,
         };
         let beat = self.follower.beat(continuity, &mut self.checkpoint, renews);
-        let latency = hearing(connection, node, &self.subscription, beat).await?;
+        let latency = with_messages(connection, node, &self.subscription, beat).await?;
         if is_new {
             connection.listeners.wake_all();
         }
@@ -126,7 +126,7 @@ impl Watcher<'_> {
         }
         // A proxy that denies pub/sub is taken to shard.
         if self.subscription.is_some() && !connection.client.is_cluster() {
-            hearing(
+            with_messages(
                 connection,
                 node,
                 &self.subscription,
@@ -199,7 +199,7 @@ impl Watcher<'_> {
 }
 
 /// Applies messages while `work` runs. The end of the subscription brings the next check forward.
-async fn hearing<T>(
+async fn with_messages<T>(
     connection: &Connection,
     node: &Node,
     subscription: &Option<Subscription>,

@@ -41,6 +41,11 @@ impl Routes {
         }
     }
 
+    fn has_slots(&self, address: &ServerAddress) -> bool {
+        self.find(address)
+            .is_some_and(|index| self.owners.contains(&(index as u16)))
+    }
+
     fn find(&self, address: &ServerAddress) -> Option<usize> {
         self.nodes.iter().position(|node| node.address == *address)
     }
@@ -110,10 +115,8 @@ impl Client {
     /// The keys that the node holds, of those that end in a number as a hash tag. A prefix with a hash tag
     /// of its own reaches only one node.
     pub fn keys_on<'a>(&'a self, node: &'a Node, prefix: &'a str) -> impl Iterator<Item = String> {
-        let routes = locked(self.routes.read());
-        let index = routes.find(&node.address);
         let attempts = match cluster::hash_tag(prefix.as_bytes()) {
-            _ if !index.is_some_and(|it| routes.owners.contains(&(it as u16))) => 0,
+            _ if !locked(self.routes.read()).has_slots(&node.address) => 0,
             Some(_) => 1,
             None => 1 << 18,
         };
@@ -198,7 +201,7 @@ impl Client {
             let mut parts = Vec::new();
             for (index, request) in redirected {
                 let failure = replies[index].clone().expect_err("it was redirected");
-                match self.note_redirection(by, &failure).await {
+                match self.note_redirection(by, class, &failure).await {
                     Some(node) if hops <= MAX_REDIRECTIONS => {
                         if failure.code() == "ASK" {
                             add_to(&mut parts, &node, None, Request::keyless("ASKING"));
@@ -220,13 +223,18 @@ impl Client {
     }
 
     /// Learns from a `MOVED` or an `ASK`, and returns the node that it names.
-    pub async fn note_redirection(&self, by: &Node, error: &Failure) -> Option<Arc<Node>> {
+    pub async fn note_redirection(
+        &self,
+        by: &Node,
+        class: Class,
+        error: &Failure,
+    ) -> Option<Arc<Node>> {
         let redirection = cluster::redirection(&error.to_string(), &by.address);
         let (slot, address) = redirection.filter(|_| self.is_cluster())?;
         let has_moved = error.code() == "MOVED";
-        if has_moved && locked(self.routes.read()).find(&address).is_none() {
+        if has_moved && !locked(self.routes.read()).has_slots(&address) {
             // Only the whole map tells a failover from a new shard.
-            self.set_map(SlotMap::of(by, Class::Background).await.ok()?);
+            self.set_map(SlotMap::of(by, class).await.ok()?);
             let routes = locked(self.routes.read());
             return Some(routes.nodes[usize::from(routes.owners[slot])].clone());
         }
@@ -264,8 +272,12 @@ impl Client {
         self.topology.remember(&map);
         let (primaries, owners) = (map.primaries, map.owners);
         let mut routes = locked(self.routes.write());
+        if routes.owners == owners && routes.nodes.iter().map(|it| &it.address).eq(&primaries) {
+            return;
+        }
+        let had_slots: Vec<_> = primaries.iter().map(|it| routes.has_slots(it)).collect();
         // A new primary that has the slots of one that is gone may lack its last writes.
-        let mut succeeds = vec![owners.is_empty(); primaries.len()];
+        let mut are_successors = vec![owners.is_empty(); primaries.len()];
         let mut resharded = false;
         for (&old, &new) in routes.owners.iter().zip(&owners) {
             let (from, to) = (
@@ -273,26 +285,30 @@ impl Client {
                 &primaries[usize::from(new)],
             );
             if from != to {
-                let is_failover = !primaries.contains(from) && routes.find(to).is_none();
-                succeeds[usize::from(new)] |= is_failover;
+                let is_failover = !primaries.contains(from) && !had_slots[usize::from(new)];
+                are_successors[usize::from(new)] |= is_failover;
                 resharded |= !is_failover;
             }
         }
-        let node = |(address, succeeds): (ServerAddress, bool)| {
+        let node = |(address, is_successor): (ServerAddress, bool)| {
             let health = match routes.find(&address) {
-                Some(index) => return routes.nodes[index].clone(),
                 None if routes.nodes.is_empty() => Health::Connecting,
-                None if succeeds => Health::Down(format!("{address} has become a primary")),
+                _ if is_successor => Health::Down(format!("{address} has become a primary")),
+                Some(index) => return routes.nodes[index].clone(),
                 None => Health::Up,
             };
             Node::new(&self.context, address, health)
         };
-        let nodes = primaries.into_iter().zip(succeeds).map(node).collect();
+        let nodes = primaries
+            .into_iter()
+            .zip(are_successors)
+            .map(node)
+            .collect();
         let old = std::mem::replace(&mut routes.nodes, nodes);
         (routes.owners, routes.resharded) = (owners, routes.resharded || resharded);
         let gone = old
             .iter()
-            .filter(|node| routes.find(&node.address).is_none());
+            .filter(|node| !routes.nodes.iter().any(|it| Arc::ptr_eq(it, node)));
         gone.for_each(|node| node.retire());
         drop(routes);
         (self.context.on_change)();
