@@ -17,12 +17,11 @@ fn as_user(server: &Server, password: &str) -> stampede::CacheBuilder {
 
 #[tokio::test]
 async fn while_redis_loads_its_data_calls_go_on_without_it() {
-    let mut server = Server::with(
-        "key-load-delay 2000\nloading-process-events-interval-bytes 1024\nrdbcompression no",
-    );
+    let mut server = Server::with("key-load-delay 2000\nrdbcompression no");
     let mut fill = redis::cmd("MSET");
+    // A server that is loading answers after each 2 MB.
     for key in 0..2000 {
-        fill.arg(key).arg("x".repeat(100));
+        fill.arg(key).arg("x".repeat(20_000));
     }
     fill.exec(&mut server.connect()).unwrap();
     server.command("SAVE");

@@ -133,9 +133,10 @@ impl Node {
         socket.monitor().closed.wait().await.clone()
     }
 
-    /// Resolves when a call would time out, with the cause.
+    /// Resolves when a call would fail, with the cause.
     pub async fn silence(&self) -> String {
-        self.socket(Class::Call).monitor().silence().await
+        let socket = self.socket(Class::Call);
+        socket.monitor().failure(true).await.to_string()
     }
 
     /// Lets the next request open a main socket if that is dead, and says so. The server may then be another.

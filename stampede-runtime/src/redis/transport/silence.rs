@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{Notify, SetOnce};
 
 use super::dial::{ServerAddress, Stream};
-use super::request::Timeouts;
+use super::request::{Failure, Timeouts};
 use crate::base::clock::{Clock, Time};
 use crate::base::sync::locked;
 
@@ -27,7 +27,7 @@ pub(super) struct Monitor {
     pub closed: SetOnce<String>,
     state: Mutex<State>,
     became_busy: Notify,
-    became_silent: Notify,
+    became_silent_or_closed: Notify,
 }
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Monitor {
             closed: SetOnce::new(),
             state: Mutex::default(),
             became_busy: Notify::new(),
-            became_silent: Notify::new(),
+            became_silent_or_closed: Notify::new(),
         })
     }
 
@@ -110,17 +110,22 @@ impl Monitor {
     /// Returns the first cause that it was given.
     pub fn close(&self, cause: impl std::fmt::Display) -> String {
         let _ = self.closed.set(format!("{}: {cause}", self.address));
+        self.became_silent_or_closed.notify_waiters();
         self.closed.get().cloned().unwrap_or_default()
     }
 
-    /// Resolves when calls are to be given up, with the cause. It needs [`watch`](Self::watch) to run.
-    pub async fn silence(&self) -> String {
-        let became_silent = self.became_silent.notified();
-        if !locked(self.state.lock()).is_silent {
-            became_silent.await;
+    /// Resolves when the socket is dead or, with `times_out`, silent. That needs [`watch`](Self::watch) to run.
+    pub async fn failure(&self, times_out: bool) -> Failure {
+        loop {
+            let changed = self.became_silent_or_closed.notified();
+            if let Some(cause) = self.closed.get() {
+                return Failure::Disconnected(cause.clone());
+            } else if times_out && locked(self.state.lock()).is_silent {
+                let (address, limit) = (&self.address, self.timeouts.request);
+                return Failure::Timeout(format!("{address}: no answer within {limit:?}"));
+            }
+            changed.await;
         }
-        let (address, limit) = (&self.address, self.timeouts.request);
-        format!("{address}: no answer within {limit:?}")
     }
 
     /// Keeps the socket's only timer. It resolves when the socket is to be given up, with the cause.
@@ -155,7 +160,7 @@ impl Monitor {
                     }
                     true => {
                         locked(self.state.lock()).is_silent = true;
-                        self.became_silent.notify_waiters();
+                        self.became_silent_or_closed.notify_waiters();
                     }
                     false => {}
                 }

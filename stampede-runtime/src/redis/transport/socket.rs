@@ -162,7 +162,8 @@ impl Socket {
                 Ok(values) => return values.into_iter().map(Failure::unless_error).collect(),
                 Err(cause) => Failure::Disconnected(monitor.close(cause)),
             },
-            cause = monitor.silence(), if class != Class::Background => Failure::Timeout(cause),
+            // A request that is queued just as the connection ends gets no reply at all.
+            failure = monitor.failure(class != Class::Background) => failure,
         };
         vec![Err(failure); pipeline.len()]
     }
