@@ -14,3 +14,8 @@ INSERT INTO products SELECT id, 'Cup ' || id, 500, 'cups' FROM generate_series(1
 CREATE VIEW product_pages AS
 SELECT id, name, price, (extract(epoch FROM statement_timestamp()) * 1000)::bigint AS read_at_ms
 FROM products, pg_sleep(0.2);
+
+CREATE TABLE sales (
+    product bigint PRIMARY KEY,
+    sold    bigint NOT NULL
+);

@@ -1,5 +1,7 @@
 //! What happened in a run, as the library's user saw it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{Key, Millis, Request, Trouble};
@@ -13,6 +15,8 @@ pub struct History {
     pub loads: Vec<Load>,
     /// The invalidations and sets.
     pub writes: Vec<Write>,
+    /// When the commit of a guarded write landed, by the write's index.
+    pub commits: BTreeMap<usize, Millis>,
     /// What was seen to pass a bound on resources, and when.
     pub excesses: Vec<(Millis, String)>,
     /// The messages of panics that no body was told to cause.
@@ -82,6 +86,8 @@ pub struct CallOf {
     pub request: Request,
     /// The load whose body made the call.
     pub outer: Option<usize>,
+    /// When a `catch_up` before it was called, if that gave `Ok`.
+    pub caught_up: Option<Moment>,
 }
 
 /// What a body was run for.
@@ -93,6 +99,8 @@ pub struct LoadOf {
     pub keys: Vec<Key>,
     /// What `previous` gave it.
     pub previous: Option<Value>,
+    /// It read the replica, and not the primary.
+    pub reads_replica: bool,
     /// How it was told to go wrong.
     pub trouble: Option<Trouble>,
     /// When it began to wait for its nested calls, and when it went on.

@@ -88,6 +88,13 @@ pub fn timeline(plan: &Plan, history: &History, violations: &[Violation]) -> Str
             write.process,
             format!("write {index}: {}", write.what),
         );
+        if let Some(&ms) = history.commits.get(&index) {
+            add(
+                Moment { ms, ..write.began },
+                write.process,
+                format!("the commit of write {index} lands"),
+            );
+        }
         if let Some((at, end)) = &write.ended {
             let outcome = |reached: &Option<bool>| match reached {
                 Some(true) => "returns Ok".to_owned(),

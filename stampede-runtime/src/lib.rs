@@ -22,7 +22,7 @@
 //! [built](Cache::builder) with a Redis URL, and it works across a fleet.
 //!
 //! - [`cached`] lists the attribute's options.
-//! - [`Entry`] and [`Cache::invalidate_tag`] invalidate.
+//! - [`Cache::write`] commits and invalidates as one step. [`Entry`] and [`Cache::invalidate_tag`] only invalidate.
 //! - [`Origin`] limits the loads of several functions, across the fleet.
 //! - [`Cache::function`] opens the same engine to closures.
 //! - [`Cache::stats`] shows what the cache is doing, and [`observe`] how one call was answered.
@@ -64,12 +64,13 @@ pub use self::api::builder::CacheBuilder;
 pub use self::api::cache::Cache;
 pub use self::api::closure::{Function, FunctionBuilder, Request};
 pub use self::api::config::Config;
-pub use self::api::context::{attached, detached, observe, previous};
+pub use self::api::context::{after_write, attached, detached, observe, previous, refreshed};
 pub use self::api::default::cache;
 pub use self::api::entry::{Address, Entry, ValueEntry, invalidate_all};
 pub use self::api::errors::Errors;
 pub use self::api::rules::Rules;
 pub use self::api::testing;
+pub use self::api::write::{Stores, WithValues, Write};
 pub use self::macro_support::attribute::cached;
 pub use self::model::error::{Error, ErrorKind};
 pub use self::model::observation::{Observation, Source};

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use crate::support::{Down, Fleet, HOUR, hold_reply};
 
 #[tokio::test]
-async fn of_sets_that_run_at_once_one_stays() {
+async fn of_sets_that_run_at_once_none_stays() {
     let fleet = Fleet::start();
     let nodes = [fleet.node().await, fleet.node().await];
     let rows = nodes.map(|node| node.function(Tier::Redis, Rules::new(HOUR)));
@@ -19,7 +19,7 @@ async fn of_sets_that_run_at_once_one_stays() {
             async move { entry.set(value).await.unwrap() }
         };
         (0..10).map(set).collect::<JoinSet<_>>().join_all().await;
-        assert!(rows[0].key(&key).entry().peek().await.is_some());
+        assert!(rows[0].key(&key).entry().peek().await.is_none());
     }
 }
 

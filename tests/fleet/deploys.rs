@@ -76,7 +76,8 @@ async fn assert_the_builds_coexist<U: Clone + Default + Send + Sync + 'static>(
     old.catch_up_with(&new).await;
     assert_eq!(rows(&old, &new).await, (6, 7));
 
-    new_entry(&new).set((40, U::default())).await.unwrap();
+    let write = new.cache.write().set(new_entry(&new), (40, U::default()));
+    write.run(async { Ok::<_, Down>(()) }).await.unwrap();
     old.catch_up_with(&new).await;
     assert_eq!(rows(&old, &new).await, (7, 40));
 }

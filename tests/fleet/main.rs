@@ -28,3 +28,4 @@ mod tiers;
 mod unreachable;
 mod values;
 mod wide_invalidation;
+mod writes;

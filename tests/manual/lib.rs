@@ -25,4 +25,5 @@ pages! {
     redis_format: "docs/redis-format.md",
     strategies: "docs/strategies.md",
     testing: "docs/testing.md",
+    writes: "docs/writes.md",
 }

@@ -40,3 +40,4 @@ mod timeout;
 #[cfg(unix)]
 mod unserializable;
 mod weights;
+mod writes;

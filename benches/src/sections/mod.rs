@@ -19,8 +19,9 @@ mod scale;
 pub mod steady;
 mod threads;
 mod traces;
+mod writes;
 
-pub const SECTIONS: [(&str, fn()); 20] = [
+pub const SECTIONS: [(&str, fn()); 21] = [
     ("hit", hit::run),
     ("hit-invalidating", hit::during_invalidations),
     ("threads", threads::run),
@@ -36,6 +37,7 @@ pub const SECTIONS: [(&str, fn()); 20] = [
     ("traces", traces::run),
     ("memory", memory::run),
     ("invalidation", invalidation::run),
+    ("writes", writes::run),
     ("outage", outage::run),
     ("faults", faults::run),
     ("recovery", recovery::run),

@@ -1,9 +1,9 @@
 //! A list page: a cached value that is made from other cached values.
 
 use serde::{Deserialize, Serialize};
-use sqlx::PgPool;
 use stampede::cached;
 
+use crate::database::Database;
 use crate::products::{Product, products};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,10 +22,10 @@ pub struct Page {
     name = "category",
     label = "category {name}"
 )]
-pub async fn page(db: &PgPool, name: &str) -> sqlx::Result<Page> {
+pub async fn page(db: &Database, name: &str) -> sqlx::Result<Page> {
     let ids: Vec<i64> = sqlx::query_scalar("SELECT id FROM products WHERE category = $1")
         .bind(name)
-        .fetch_all(db)
+        .fetch_all(db.reader())
         .await?;
     let mut found = Vec::from_iter(products(db, &ids).await?);
     found.sort_by_key(|(id, product)| (product.price, *id));

@@ -1,13 +1,12 @@
-//! One instance: sets up the metrics, the cache and the pool, and serves until it is told to stop.
+//! One instance: sets up the metrics, the cache and the pools, and serves until it is told to stop.
 
 use std::env;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use sqlx::PgPool;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use stampede::Cache;
+use stampede::{Cache, Config};
+use stampede_service::database::{Database, REPLICA_LAG};
 use stampede_service::routes;
 use stampede_service::unprotected::Unprotected;
 use tokio::net::TcpListener;
@@ -21,8 +20,10 @@ async fn main() -> Result<()> {
     let metrics = install_metrics()?;
     let redis_url = setting("REDIS_URL")?;
     install_cache(&redis_url)?;
-    let db = connect().await.context("cannot connect to PostgreSQL")?;
-    let unprotected = Unprotected::connect(db.clone(), &redis_url)
+    let db = Database::connect(&setting("DATABASE_URL")?, &setting("STANDBY_URL")?)
+        .await
+        .context("cannot connect to PostgreSQL")?;
+    let unprotected = Unprotected::connect(db.primary.clone(), &redis_url)
         .await
         .context("cannot connect to Redis")?;
 
@@ -42,22 +43,11 @@ async fn main() -> Result<()> {
 }
 
 fn install_cache(redis_url: &str) -> Result<()> {
-    let mut cache = Cache::builder().redis(redis_url).namespace("shop");
-    if let Ok(millis) = env::var("REDIS_TIMEOUT_MS") {
-        let millis = millis.parse().context("REDIS_TIMEOUT_MS is not valid")?;
-        cache = cache.redis_timeout(Duration::from_millis(millis));
-    }
-    Ok(cache.build()?.install()?)
-}
-
-async fn connect() -> Result<PgPool> {
-    // Callers share a load, so one stuck query would hold them all. PostgreSQL ends it instead.
-    let options: PgConnectOptions = setting("DATABASE_URL")?.parse()?;
-    let pool = PgPoolOptions::new()
-        .max_connections(10)
-        .acquire_timeout(Duration::from_secs(10))
-        .connect_with(options.options([("statement_timeout", "5s")]));
-    Ok(pool.await?)
+    let cache = Cache::builder()
+        .redis(redis_url)
+        .namespace("shop")
+        .replica_lag(REPLICA_LAG);
+    Ok(cache.config(Config::from_env()?).build()?.install()?)
 }
 
 fn install_metrics() -> Result<PrometheusHandle> {

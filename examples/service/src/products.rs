@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgPool;
 use stampede::cached;
 
+use crate::database::Database;
+
 /// The product on the front page.
 const FEATURED: i64 = 1;
 
@@ -47,13 +49,13 @@ pub struct Edit {
     name = "product",
     label = "product {id}"
 )]
-pub async fn products(db: &PgPool, ids: &[i64]) -> sqlx::Result<HashMap<i64, Product>> {
-    query(db, ids).await
+pub async fn products(db: &Database, ids: &[i64]) -> sqlx::Result<HashMap<i64, Product>> {
+    query(db.reader(), ids).await
 }
 
 /// Creates or replaces a product. The page of its category is invalidated with it.
-pub async fn save(db: &PgPool, id: i64, edit: &Edit) -> sqlx::Result<()> {
-    let mut transaction = db.begin().await?;
+pub async fn save(db: &Database, id: i64, edit: &Edit) -> sqlx::Result<()> {
+    let mut transaction = db.primary.begin().await?;
     sqlx::query(
         "INSERT INTO products (id, name, price) VALUES ($1, $2, $3)
          ON CONFLICT (id) DO UPDATE SET name = $2, price = $3",
@@ -64,13 +66,9 @@ pub async fn save(db: &PgPool, id: i64, edit: &Edit) -> sqlx::Result<()> {
     .execute(&mut *transaction)
     .await?;
 
-    // Commit first. In the other order, a read between the two would cache the old row again.
-    transaction.commit().await?;
-    if let Err(error) = product_entry(id).invalidate().await {
-        // The write stands, and the invalidation is sent again when Redis is back.
-        tracing::warn!(%error, "other instances may serve the old product for now");
-    }
-    Ok(())
+    // The product is invalidated even if the client hangs up, or this process is killed, during the commit.
+    let write = stampede::cache().write().entry(product_entry(id));
+    write.run(transaction.commit()).await
 }
 
 pub(crate) async fn query(db: &PgPool, ids: &[i64]) -> sqlx::Result<HashMap<i64, Product>> {

@@ -6,19 +6,20 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
-use sqlx::PgPool;
 use stampede::{Observation, Source};
 
-use crate::categories;
+use crate::database::Database;
 use crate::products::{self, Edit, Product};
 use crate::unprotected::Unprotected;
+use crate::{categories, sales};
 
 type Reply<T> = Result<T, StatusCode>;
 
-pub fn router(db: PgPool, unprotected: Unprotected, metrics: PrometheusHandle) -> Router {
+pub fn router(db: Database, unprotected: Unprotected, metrics: PrometheusHandle) -> Router {
     Router::new()
         .route("/products/{id}", get(read).put(write))
         .route("/categories/{name}", get(list))
+        .route("/sales/{product}", get(sold).post(sell))
         .route("/metrics", get(async move || metrics.render()))
         .route(
             "/stats",
@@ -30,7 +31,7 @@ pub fn router(db: PgPool, unprotected: Unprotected, metrics: PrometheusHandle) -
         .with_state(unprotected)
 }
 
-async fn read(State(db): State<PgPool>, Path(id): Path<i64>) -> Reply<impl IntoResponse> {
+async fn read(State(db): State<Database>, Path(id): Path<i64>) -> Reply<impl IntoResponse> {
     let (product, seen) = stampede::observe(products::product(&db, id)).await;
     let body = product
         .map_err(failure)?
@@ -39,7 +40,7 @@ async fn read(State(db): State<PgPool>, Path(id): Path<i64>) -> Reply<impl IntoR
     Ok((cache_headers(&seen[0]), body))
 }
 
-async fn list(State(db): State<PgPool>, Path(name): Path<String>) -> Reply<impl IntoResponse> {
+async fn list(State(db): State<Database>, Path(name): Path<String>) -> Reply<impl IntoResponse> {
     // `observe` reports the page, and not the calls that its body makes.
     let (page, seen) = stampede::observe(categories::page(&db, &name)).await;
     let body = Json(page.map_err(failure)?);
@@ -67,14 +68,20 @@ async fn read_unprotected(
 }
 
 async fn write(
-    State(db): State<PgPool>,
+    State(db): State<Database>,
     Path(id): Path<i64>,
     Json(edit): Json<Edit>,
 ) -> Reply<StatusCode> {
-    // axum drops a handler whose client hangs up. In a task of its own, the write cannot be
-    // dropped between its commit and its invalidation.
-    let save = tokio::spawn(async move { products::save(&db, id, &edit).await });
-    save.await.map_err(failure)?.map_err(failure)?;
+    products::save(&db, id, &edit).await.map_err(failure)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn sold(State(db): State<Database>, Path(product): Path<i64>) -> Reply<Json<i64>> {
+    sales::sold(&db, product).await.map(Json).map_err(failure)
+}
+
+async fn sell(State(db): State<Database>, Path(product): Path<i64>) -> Reply<StatusCode> {
+    sales::sell(&db, product).await.map_err(failure)?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -76,7 +76,8 @@ impl<'a> Facts<'a> {
             plan,
             history,
             hop,
-            slack: 16 * hop + 5,
+            // Under a lag, a miss waits for a heartbeat too.
+            slack: if plan.replica_lag > 0 { 26 } else { 16 } * hop + 5,
             disturbances: plan.steps.iter().filter_map(disturbance).collect(),
         }
     }
@@ -212,6 +213,7 @@ impl<'a> Facts<'a> {
             }
             Write::ClearFunction(function) => function == key.function,
             Write::Clear => true,
+            Write::Guarded(ref target, _) => self.reaches(target, key, has_value),
         }
     }
 

@@ -4,7 +4,7 @@
 use stampede::Tier;
 
 use super::facts::Disturbance;
-use super::{Facts, Report, Rule};
+use super::{Facts, Report, Rule, writes};
 use crate::history::{self, Call, Load, Moment, Source, Value};
 use crate::plan::{Content, FaultKind, HEARTBEAT, Key, Millis, Mode, OFFLINE_TTL, Write};
 
@@ -14,6 +14,8 @@ struct Ingredient {
     key: Key,
     /// A write that began after this is missing from it.
     read_at: Moment,
+    /// The load or the `set` that it is from, unless it is an absence.
+    source: Option<Source>,
     /// It may not have been stored until then.
     stored_by: Millis,
     /// `tags_from` has seen it.
@@ -52,6 +54,19 @@ pub fn check(facts: &Facts, report: Report) {
                     && !(is_expiry && (it.has_windows || is_previous))
                     && is_after(facts, call, write, it.only_in_redis)
             };
+            let is_old = |it: &&Ingredient| {
+                !is_previous
+                    && facts.reaches(&write.what, it.key, it.has_value)
+                    && it
+                        .source
+                        .is_some_and(|source| writes::is_too_old(facts, call, source, number))
+            };
+            if let Some(Ingredient { key, .. }) = ingredients.iter().find(is_old) {
+                let message = format!(
+                    "call {index} got {value}, in which {key} is from before write {number} committed"
+                );
+                report(Rule::Write, call.end().ms, message);
+            }
             if let Some(ingredient) = ingredients.iter().find(|it| is_void(it)) {
                 let message = format!(
                     "call {index} got {value}, though write {number} had invalidated {}",
@@ -113,6 +128,7 @@ fn ingredients(
     all.push(Ingredient {
         key: value.key,
         read_at,
+        source: Some(value.source),
         stored_by: facts.made_at(value).ms + facts.hop,
         has_value,
         only_in_redis: true,
@@ -138,6 +154,7 @@ fn inputs(facts: &Facts, load: usize, known: &mut [Option<Vec<Ingredient>>]) -> 
         let absence = |key| Ingredient {
             key,
             read_at: call.end(),
+            source: None,
             stored_by: call.end().ms,
             has_value: false,
             only_in_redis: false,
@@ -166,6 +183,18 @@ fn is_after(facts: &Facts, call: &Call, write: &history::Write, only_in_redis: b
         return write.end() < call.began;
     }
     let (returned, began) = (write.end().ms, call.began.ms);
+    // A guarded write does not say whether it has reached Redis.
+    let reached_redis = reached_redis
+        && !(matches!(write.what, Write::Guarded(..))
+            && facts.is_isolated(write.began.ms, returned));
+    if reached_redis
+        && call.what.caught_up.is_some_and(|at| write.end() < at)
+        && !facts
+            .disturbances_in(write.began.ms, call.end().ms)
+            .any(Disturbance::loses_data)
+    {
+        return true;
+    }
     if facts.only_a_primary_without_the_log_is_dead(write.began.ms, call.end().ms) {
         return returned + facts.delivery() < began;
     }

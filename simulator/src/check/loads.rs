@@ -248,28 +248,41 @@ impl KeyFacts<'_> {
         let facts = self.facts;
         // After a fault it may be heard late, or sent again.
         let is_in_time = |began: Millis, ended: Millis| {
-            let heard = ended + facts.delivery() + facts.slack;
+            let heard = ended + facts.delivery() + facts.slack + 2 * facts.plan.replica_lag;
             began <= until
                 && (from <= facts.healthy_from(heard) + facts.slack
                     || facts.disturbances_in(from, until).any(|it| it.isolates()))
         };
-        let mut writes = facts
-            .history
-            .writes
-            .iter()
-            .filter(|it| is_in_time(it.began.ms, it.end().ms));
+        let mut writes = facts.history.writes.iter().filter(|it| {
+            // A write that does not finish in a healthy fleet is carried out later.
+            let is_left = matches!(it.what, Write::Guarded(..))
+                && (it.output().is_none() || facts.is_disturbed(it.began.ms, it.end().ms));
+            is_in_time(
+                it.began.ms,
+                if is_left {
+                    facts.healthy_from(it.end().ms) + 2 * LEASE
+                } else {
+                    it.end().ms
+                },
+            )
+        });
         let mut forced = facts
             .calls()
             .filter(|(_, call)| call.what.request.mode == crate::plan::Mode::Refresh);
         let mut forced_loads = facts
             .loads_of(self.key)
             .filter(|(_, load)| !facts.is_for_a_read(load));
-        writes.any(|write| {
-            self.inputs
-                .iter()
-                .any(|&key| facts.reaches(&write.what, key, true))
-        }) || forced
-            .any(|(_, call)| call.asks_for(self.key) && is_in_time(call.began.ms, call.end().ms))
+        // After a gap, a process takes every key for one that has just been written.
+        let lag = facts.plan.replica_lag;
+        lag > 0 && facts.is_disturbed(from.saturating_sub(lag), until)
+            || writes.any(|write| {
+                self.inputs
+                    .iter()
+                    .any(|&key| facts.reaches(&write.what, key, true))
+            })
+            || forced.any(|(_, call)| {
+                call.asks_for(self.key) && is_in_time(call.began.ms, call.end().ms)
+            })
             || forced_loads.any(|(_, load)| is_in_time(load.began.ms, load.end().ms))
     }
 

@@ -9,6 +9,7 @@ mod limits;
 mod loads;
 mod progress;
 mod values;
+mod writes;
 
 use self::facts::Facts;
 use crate::history::History;
@@ -54,6 +55,8 @@ pub enum Rule {
     Deadline,
     /// 7. Memory, keys in Redis, flights and permits stay bounded.
     Resources,
+    /// 9. No value from before a commit is served for long.
+    Write,
     /// No more bodies work at once than a limit allows.
     Concurrency,
     /// No more bodies start in a period than an origin's rate allows.
@@ -85,6 +88,7 @@ pub fn check(plan: &Plan, history: &History) -> Vec<Violation> {
         values::check,
         age::check,
         invalidation::check,
+        writes::check,
         loads::check,
         progress::check,
         limits::check,

@@ -8,7 +8,7 @@ use stampede::Tier;
 use super::facts::Disturbance;
 use super::{Facts, Report, Rule};
 use crate::history::{Call, Load};
-use crate::plan::{FaultKind, LEASE, Millis, Mode, PATIENCE, REDIS_TIMEOUT};
+use crate::plan::{FaultKind, LEASE, Millis, Mode, PATIENCE, REDIS_TIMEOUT, Write};
 
 /// How often a waiter looks again: without pub/sub, and with it.
 const POLL: Millis = 200;
@@ -43,9 +43,14 @@ pub fn check(facts: &Facts, report: Report) {
     }
     for (index, write) in facts.history.writes.iter().enumerate() {
         let (began, ended) = (write.began.ms, write.end().ms);
+        let allowed = match write.what {
+            Write::Guarded(_, commit) => 2 * facts.slack + commit.length,
+            Write::Set(_) => 2 * facts.slack,
+            _ => facts.slack,
+        };
         if write.ended.is_none() {
             report(Rule::Hang, began, format!("write {index} never ends"));
-        } else if ended - began > facts.slack && !facts.is_disturbed(began, ended) {
+        } else if ended - began > allowed && !facts.is_disturbed(began, ended) {
             report(
                 Rule::Stall,
                 ended,

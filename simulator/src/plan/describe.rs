@@ -39,6 +39,9 @@ impl Display for Write {
             Self::InvalidateTag(tag) => write!(f, "invalidate_tag {tag}"),
             Self::ClearFunction(function) => write!(f, "clear_function f{function}"),
             Self::Clear => f.write_str("clear"),
+            Self::Guarded(target, commit) => {
+                write!(f, "a commit of {} ms, and {target}", commit.length)
+            }
         }
     }
 }
@@ -95,6 +98,21 @@ impl Display for Plan {
             ""
         };
         writeln!(f, "processes: {}, {redis}{pub_sub}{memory}", self.processes)?;
+        if self.replica_lag > 0 {
+            let choice = if self.chooses_primary {
+                ", unless after_write"
+            } else {
+                ""
+            };
+            writeln!(
+                f,
+                "bodies read a replica that is {} ms behind{choice}",
+                self.replica_lag
+            )?;
+        }
+        if self.refreshes_inputs {
+            writeln!(f, "a refresh reaches the inputs")?;
+        }
         for (index, function) in self.functions.iter().enumerate() {
             writeln!(f, "f{index}: {}", self.options(function).join(", "))?;
         }

@@ -8,8 +8,9 @@ use fastrand::Rng;
 use stampede::Tier;
 
 use super::{
-    Action, Content, Fault, FaultKind, Function, Interruption, Key, Millis, Mode, OFFLINE_TTL,
-    Origin, PATIENCE, Plan, Request, Row, Sharing, Step, Strategy, Tags, Topology, Trouble, Write,
+    Action, Commit, Content, Fault, FaultKind, Function, Interruption, Key, LEASE, Millis, Mode,
+    OFFLINE_TTL, Origin, PATIENCE, Plan, Request, Row, Sharing, Step, Strategy, Tags, Topology,
+    Trouble, Write,
 };
 
 /// When calls, writes and faults begin. The processes have connected by its start.
@@ -19,6 +20,8 @@ struct Draw {
     random: Rng,
     /// Options and troubles are about twice as likely.
     is_rich: bool,
+    /// The percentage of writes that go through `cache.write()`.
+    guarded: u8,
     plan: Plan,
 }
 
@@ -43,6 +46,10 @@ impl Plan {
             latency: random.u64(1..=3),
             no_pub_sub: topology != Topology::NoRedis && random.u8(..12) == 0,
             small_memory: random.u8(..10) == 0,
+            replica_lag: [0, 0, 0, 40, 150][random.usize(..5)],
+            chooses_primary: random.bool(),
+            refreshes_inputs: random.u8(..3) == 0,
+            catches_up: random.u8(..8) == 0,
             reactions: [0, 0, 30, 100][random.usize(..4)],
             origins: Vec::new(),
             functions: Vec::new(),
@@ -50,6 +57,7 @@ impl Plan {
         };
         let mut draw = Draw {
             is_rich: random.bool(),
+            guarded: [0, 0, 50, 100][random.usize(..4)],
             random,
             plan,
         };
@@ -259,6 +267,18 @@ impl Draw {
 
     fn write(&mut self) -> Write {
         let key = self.key();
+        if self.chance(self.guarded) {
+            let target = match self.random.u8(..5) {
+                0..2 => Write::Invalidate(key),
+                2..4 => Write::Set(key),
+                _ => Write::InvalidateTag(key.id % 2),
+            };
+            let commit = Commit {
+                length: self.one_of(&[0, 2, 10, 10, 60, LEASE + 200]),
+                cancelled_after: self.chance(20).then(|| self.one_of(&[0, 1, 3, 6, 12, 40])),
+            };
+            return Write::Guarded(Box::new(target), commit);
+        }
         match self.random.u8(..14) {
             0..5 => Write::Invalidate(key),
             5 => Write::InvalidateAll(vec![key, self.key(), self.key()]),
@@ -304,6 +324,7 @@ impl Draw {
             .collect();
         // These have the most ways to go wrong.
         kinds.extend([FaultKind::Failover, FaultKind::Failover, FaultKind::Kill]);
+        kinds.extend([FaultKind::Kill].repeat(usize::from(self.guarded / 10)));
         let kinds = self.random.choose_multiple(kinds.into_iter(), 2);
         for _ in 0..self.one_of(&[0, 0, 0, 0, 1, 1, 1, 2, 3]) {
             let kind = self.one_of(&kinds);
@@ -350,6 +371,8 @@ impl Draw {
             .any(|(_, fault, _)| fault.kind.loses_data());
         let mut at = (WORKLOAD.end + 300).max(self.plan.recovered_at())
             + u64::from(loses_data) * OFFLINE_TTL;
+        let is_guarded = |step: &Step| matches!(step.action, Action::Write(Write::Guarded(..)));
+        at += self.plan.replica_lag + u64::from(self.plan.steps.iter().any(is_guarded)) * 2 * LEASE;
         for process in 0..self.plan.processes {
             at += 60;
             for Key { function, id } in self.plan.keys().collect::<Vec<_>>() {

@@ -37,6 +37,14 @@ pub struct Plan {
     pub no_pub_sub: bool,
     /// The caches have room for only a few values.
     pub small_memory: bool,
+    /// How far the origin's replica is behind, which bodies read. It is also the caches' `replica_lag`.
+    pub replica_lag: Millis,
+    /// A body reads the primary if `after_write` says so.
+    pub chooses_primary: bool,
+    /// A refresh is asked for by `refreshed`, and not by `refresh_if`.
+    pub refreshes_inputs: bool,
+    /// Half of the outermost calls come after a `catch_up`.
+    pub catches_up: bool,
     /// The chance in percent that a body, as it makes a nested call or ends, sets off another call or
     /// a write. Races need such coincidences, which fixed times rarely give.
     pub reactions: u8,
@@ -242,6 +250,17 @@ pub enum Write {
     InvalidateTag(usize),
     ClearFunction(usize),
     Clear,
+    /// `cache.write()` with the target of an `Invalidate`, a `Set` or an `InvalidateTag`.
+    Guarded(Box<Write>, Commit),
+}
+
+/// A commit, which lands halfway through its length whether or not its writer is still there.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Commit {
+    /// How long its future takes.
+    pub length: Millis,
+    /// When the write is dropped, from its start.
+    pub cancelled_after: Option<Millis>,
 }
 
 /// How a body goes wrong.

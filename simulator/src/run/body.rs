@@ -20,6 +20,8 @@ pub async fn run(process: Arc<Process>, call: usize, keys: Vec<Key>) -> Answer {
         call,
         previous: stampede::previous::<Option<Value>>().flatten(),
         trouble: process.plan.trouble(keys[0].function, environment::now()),
+        reads_replica: process.plan.replica_lag > 0
+            && !(process.plan.chooses_primary && stampede::after_write()),
         keys,
         waited: (None, None),
     };
@@ -32,7 +34,12 @@ pub async fn run(process: Arc<Process>, call: usize, keys: Vec<Key>) -> Answer {
 async fn load(
     process: &Arc<Process>,
     index: usize,
-    LoadOf { keys, trouble, .. }: LoadOf,
+    LoadOf {
+        call,
+        keys,
+        trouble,
+        ..
+    }: LoadOf,
 ) -> Answer {
     let plan = &process.plan;
     let function = &plan.functions[keys[0].function];
@@ -43,7 +50,14 @@ async fn load(
     })
     .await;
 
-    let requests = nested_requests(plan, &keys);
+    let mut requests = nested_requests(plan, &keys);
+    recorder::edit(|history| {
+        if plan.refreshes_inputs && history.calls[call].what.request.mode == Mode::Refresh {
+            requests
+                .iter_mut()
+                .for_each(|request| request.mode = Mode::Refresh);
+        }
+    });
     if !requests.is_empty() {
         let stopped = Some(recorder::moment());
         recorder::edit(|history| history.loads[index].what.waited.0 = stopped);

@@ -15,8 +15,8 @@ use super::recorder::{self, Open};
 use super::{body, environment, server};
 use crate::history::{Answer, CallOf, Failure, ProcessId, Source, Value};
 use crate::plan::{
-    Action, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, OFFLINE_TTL, PATIENCE,
-    Plan, REDIS_TIMEOUT, Request, Sharing, Strategy, Tags, Topology, Write,
+    Action, Commit, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, OFFLINE_TTL,
+    PATIENCE, Plan, REDIS_TIMEOUT, Request, Sharing, Strategy, Tags, Topology, Write,
 };
 use crate::redis::Servers;
 
@@ -110,7 +110,8 @@ impl Process {
             .heartbeat(ms(HEARTBEAT))
             .lease(ms(LEASE))
             .offline_ttl(ms(OFFLINE_TTL))
-            .patience(ms(PATIENCE));
+            .patience(ms(PATIENCE))
+            .replica_lag(ms(plan.replica_lag));
         if plan.small_memory {
             builder = builder.memory_limit(SMALL_MEMORY);
         }
@@ -180,7 +181,15 @@ impl Process {
             }
             Action::Write(write) => {
                 let span = Open::begin(|history| &mut history.writes, write.clone());
-                let result = self.write(write, span.index).await;
+                let cancelled_after = match write {
+                    Write::Guarded(_, commit) => commit.cancelled_after,
+                    _ => None,
+                };
+                let write = self.write(write, span.index);
+                let Ok(result) = timeout(ms(cancelled_after.unwrap_or(1 << 30)), write).await
+                else {
+                    return;
+                };
                 span.finish(result.map_or(Some(false), |applied| applied.then_some(true)));
             }
             Action::Trouble(..) | Action::Override(..) | Action::Fault(..) => {}
@@ -193,12 +202,20 @@ impl Process {
         request: Request,
         outer: Option<usize>,
     ) -> BoxFuture<'static, Answer> {
-        Box::pin(async move {
+        let is_deep =
+            self.plan.refreshes_inputs && request.mode == Mode::Refresh && outer.is_none();
+        let call = async move {
+            let mut caught_up = None;
+            if self.plan.catches_up && outer.is_none() && fastrand::bool() {
+                let began = recorder::moment();
+                caught_up = self.cache.catch_up().await.ok().map(|()| began);
+            }
             let span = Open::begin(
                 |history| &mut history.calls,
                 CallOf {
                     request: request.clone(),
                     outer,
+                    caught_up,
                 },
             );
             let answer = match (
@@ -217,7 +234,11 @@ impl Process {
                 (_, Some(_)) => self.call_batch(&request, span.index).await,
             };
             span.finish(answer)
-        })
+        };
+        match is_deep {
+            true => Box::pin(stampede::refreshed(call)),
+            false => Box::pin(call),
+        }
     }
 
     async fn call_plain(self: &Arc<Self>, request: &Request, call: usize) -> Answer {
@@ -225,7 +246,7 @@ impl Process {
         let function = &self.plan.functions[key.function];
         let load = move || async move { Ok(body::run(process, call, vec![key]).await?.pop()) };
         let request = (self.request(key))
-            .refresh_if(request.mode == Mode::Refresh)
+            .refresh_if(request.mode == Mode::Refresh && !self.plan.refreshes_inputs)
             .bypass_if(request.mode == Mode::Bypass);
         let value = match function.background {
             true => request.get_in_background(errors(function), load).await,
@@ -250,7 +271,7 @@ impl Process {
         };
         let mut batch = (self.functions[index].keys(request.ids.clone()))
             .tags(|&id| (function.tags == Some(Tags::OfKey)).then(|| tag(id)))
-            .refresh_if(request.mode == Mode::Refresh)
+            .refresh_if(request.mode == Mode::Refresh && !self.plan.refreshes_inputs)
             .bypass_if(request.mode == Mode::Bypass);
         if request.mode == Mode::Single {
             batch = batch.gather();
@@ -271,6 +292,14 @@ impl Process {
     /// `Ok(false)` if its condition did not hold.
     async fn write(&self, write: Write, index: usize) -> Result<bool, stampede::Error> {
         let entry = |key| self.request(key).entry();
+        let (source, rejected) = (Source::Set(index), false);
+        let value = |key| {
+            Some(Value {
+                key,
+                source,
+                rejected,
+            })
+        };
         match write {
             Write::Invalidate(key) => entry(key).invalidate().await?,
             Write::InvalidateAll(keys) => {
@@ -281,13 +310,21 @@ impl Process {
                 return Ok(entry(key).invalidate_if(|_| true).await == Ok(true));
             }
             Write::Expire(key) => entry(key).expire().await?,
-            Write::Set(key) => {
-                let value = Value {
-                    key,
-                    source: Source::Set(index),
-                    rejected: false,
+            Write::Set(key) => entry(key).set(value(key)).await?,
+            Write::Guarded(target, Commit { length, .. }) => {
+                let commit = async {
+                    let lands = environment::now() + length / 2;
+                    recorder::edit(|history| _ = history.commits.insert(index, lands));
+                    sleep(ms(length)).await;
+                    Ok(())
                 };
-                entry(key).set(Some(value)).await?;
+                let write = self.cache.write();
+                match *target {
+                    Write::Invalidate(key) => write.entry(entry(key)).run(commit).await?,
+                    Write::Set(key) => write.set(entry(key), value(key)).run(commit).await?,
+                    Write::InvalidateTag(id) => write.tag(tag(id)).run(commit).await?,
+                    other => unreachable!("{other} is no target"),
+                }
             }
             Write::InvalidateTag(id) => self.cache.invalidate_tag(tag(id)).await?,
             Write::ClearFunction(function) => self.functions[function].clear().await?,

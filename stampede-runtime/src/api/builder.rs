@@ -74,6 +74,13 @@ impl CacheBuilder {
         self
     }
 
+    /// How far the origin's replicas may be behind. A value that is loaded within this time of its
+    /// invalidation ends with this time, and [`after_write`](crate::after_write) tells its body. Zero by default.
+    pub fn replica_lag(mut self, lag: Duration) -> Self {
+        self.settings.replica_lag = lag.min(FOREVER);
+        self
+    }
+
     /// Makes the cache. This needs no runtime and does no I/O: the first use connects.
     ///
     /// # Errors

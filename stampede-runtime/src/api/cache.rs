@@ -7,6 +7,7 @@ use super::builder::CacheBuilder;
 use super::closure::FunctionBuilder;
 use super::default;
 use super::rules::Rules;
+use super::write::Write;
 use crate::base::digest::Digest;
 use crate::engine::Engine;
 use crate::model::error::{Error, ErrorKind};
@@ -48,6 +49,21 @@ impl Cache {
             Some(redis) => redis.ready().await,
             None => Ok(()),
         }
+    }
+
+    /// Begins a [`Write`]: a commit to the origin whose invalidations survive cancellation and crashes.
+    pub fn write(&self) -> Write {
+        Write::new(self.clone())
+    }
+
+    /// After `Ok`, every invalidation that had returned `Ok` in any process when this was called applies in this one.
+    /// Calls that come together share a round trip, and without Redis there is none.
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer within `redis_timeout`, or has lost invalidations that copies here may lack.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.0.catch_up().await
     }
 
     /// Invalidates every key that has this tag, in every process. The cost does not depend on

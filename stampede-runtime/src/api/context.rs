@@ -47,6 +47,22 @@ pub fn attached<F: Future>(future: F) -> impl Future<Output = F::Output> {
     within(current().unwrap_or_default(), future)
 }
 
+/// Runs `future` so that each of its cached calls, at any depth, acts as under `refresh_if`: it gets a value
+/// whose load began after the call, and that replaces the entry.
+pub async fn refreshed<F: Future>(future: F) -> F::Output {
+    let mut context = inherited();
+    context.refreshes = true;
+    within(Arc::new(context), future).await
+}
+
+/// In a body: whether this load may be within [`replica_lag`](crate::CacheBuilder::replica_lag) of an invalidation of its
+/// key, its tags or its function, and so should read the primary. If the process cannot know, it is `true`.
+///
+/// It is `false` outside a body, and if there is no lag.
+pub fn after_write() -> bool {
+    current().is_some_and(|context| context.is_after_write)
+}
+
 /// The last value of the key that is being loaded. Call it first thing in the body.
 pub fn previous<V: Value>() -> Option<V> {
     current()?.previous.clone()?.take()

@@ -158,6 +158,10 @@ impl<R> ValueEntry<R> {
         entry::invalidate_if(&self.call, &test).await
     }
 
+    pub(super) fn call_for<V: 'static>(&self) -> Option<Arc<Call>> {
+        self.stores::<V>().then(|| self.call.clone())
+    }
+
     fn stores<V: 'static>(&self) -> bool {
         self.stored_type == TypeId::of::<V>()
     }
@@ -172,7 +176,8 @@ impl<V: Clone + Send + Sync + 'static> ValueEntry<V> {
     /// Stores `value` as if it had just been loaded. Like an invalidation, this reaches every
     /// process and wins over every load that began before it.
     ///
-    /// If it is cancelled, or the value is one that would not be stored, it invalidates.
+    /// It only invalidates if another task or process has set or invalidated the key within the last second, since
+    /// that writer may have committed later. So it does if it is cancelled, or the value is one that would not be stored.
     ///
     /// # Errors
     ///
@@ -208,7 +213,8 @@ impl Address {
     }
 
     /// Drops the value in every process. It is never served again, not even as stale, and neither
-    /// is the result of a load that is under way. Call it after your write has committed.
+    /// is the result of a load that is under way. Call it after your write has committed, or
+    /// use [`Cache::write`], which also covers a crash between the two.
     ///
     /// Cancel safe: once polled, the invalidation goes ahead.
     ///
@@ -245,7 +251,11 @@ impl Address {
             .await
     }
 
-    fn invalidation(&self, change: Change) -> Result<Invalidation, Error> {
+    pub(super) fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    pub(super) fn invalidation(&self, change: Change) -> Result<Invalidation, Error> {
         let scope = self
             .digest
             .map_err(|refusal| Error::new(ErrorKind::Limit, refusal))?;

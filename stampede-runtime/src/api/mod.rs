@@ -17,3 +17,4 @@ pub mod entry;
 pub mod errors;
 pub mod rules;
 pub mod testing;
+pub mod write;

@@ -231,6 +231,13 @@ impl Call {
             .filter(|_| self.policy.propagates)
     }
 
+    /// Whether it was made under `refreshed`.
+    pub(super) fn refreshes_inputs(&self) -> bool {
+        self.context
+            .as_ref()
+            .is_some_and(|context| context.refreshes)
+    }
+
     pub(super) fn note_wait(&self) {
         self.function()
             .counters

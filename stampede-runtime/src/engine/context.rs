@@ -30,6 +30,10 @@ pub(crate) struct Context {
     pub(super) load: Option<Arc<RunningLoad>>,
     /// The last value of the key that is being loaded.
     pub previous: Option<AnyValue>,
+    /// The load may be within `replica_lag` of a write.
+    pub is_after_write: bool,
+    /// Every call, at any depth, is forced.
+    pub refreshes: bool,
     /// Set while a body is asked what its key comes out as in another task.
     pub key_check: Option<Arc<OnceLock<Option<Vec<u8>>>>>,
 }
@@ -57,7 +61,7 @@ pub(super) struct Inputs {
     /// When the first of them stops being trusted, if invalidations cannot be heard until then.
     pub trusted_until: Time,
     /// The earliest of their caps.
-    cap: Time,
+    pub cap: Time,
 }
 
 /// Restores the outer context when it is dropped.

@@ -1,14 +1,19 @@
 //! Reading and writing an entry without a load.
 
+use std::time::Duration;
+
 use super::call::{Call, Mode};
 use super::stages::commit::{self, Admission, Load, PendingInvalidation};
 use super::stages::{remote, serve};
 use super::{context, copies};
-use crate::local::{Rank, Scopes};
+use crate::local::{Rank, Rivals};
 use crate::model::error::{Error, ErrorKind};
-use crate::model::invalidation::Change;
+use crate::model::invalidation::{Author, Change};
 use crate::model::value::{AnyValue, CachedValue};
 use crate::redis::{Commit, Committed, Intent, LockReply, LockRequest, Redis};
+
+/// A plain `set` only invalidates if another task has changed its key within this time before it.
+const SET_WINDOW: Duration = Duration::from_secs(1);
 
 /// The value that a call would get without loading.
 pub async fn peek(call: &Call) -> Option<AnyValue> {
@@ -28,7 +33,39 @@ pub async fn peek(call: &Call) -> Option<AnyValue> {
     found.map(|cached| cached.value)
 }
 
+/// A plain `set`. Its caller's commit came at some time before, and another writer's may have followed that.
 pub async fn set(call: &Call, value: AnyValue) -> Result<(), Error> {
+    let (engine, after) = (&call.engine, call.now() - SET_WINDOW);
+    let unfinished = PendingInvalidation::new(
+        engine,
+        Vec::from_iter(
+            call.refusal
+                .is_none()
+                .then(|| call.invalidation(Change::Invalidate)),
+        ),
+    );
+    if let Some(redis) = &engine.redis {
+        redis.first_attempt().await;
+    }
+    unfinished.take();
+    let (author, since) = (Author::here(), engine.invalidations.snapshot());
+    set_unless(
+        call,
+        value,
+        Rivals {
+            author,
+            since,
+            after,
+        },
+    )
+    .await
+}
+
+/// Stores the value, or only invalidates if the key has rivals.
+///
+/// Of two writers, the one whose invalidation comes later in the log always learns of the other's. So each
+/// looks once more after its own, and takes its value back if need be.
+pub(super) async fn set_unless(call: &Call, value: AnyValue, rivals: Rivals) -> Result<(), Error> {
     if let Some(refusal) = call.refusal {
         return Err(Error::new(ErrorKind::Limit, refusal));
     }
@@ -36,26 +73,44 @@ pub async fn set(call: &Call, value: AnyValue) -> Result<(), Error> {
     // No load was timed, so XFetch goes by the last one.
     let load_time = copies::with_copy(call, |copy| copy.load_time()).unwrap_or_default();
     let load = Load {
+        is_set: true,
         began: now - load_time,
         ended: now,
         snapshot: engine.invalidations.snapshot(),
         dependencies: Default::default(),
         inputs: Default::default(),
     };
-    let (cached, admission) = commit::admit(call, value, &load);
-    let invalidation = vec![call.invalidation(Change::Invalidate)];
-    let Admission::Keep(weight) = admission else {
-        return engine.invalidate(invalidation).await;
+    let (mut cached, admission) = commit::admit(call, value, &load);
+    let invalidation = || vec![call.invalidation(Change::Invalidate)];
+    let announce = |delete| engine.announce(invalidation(), delete, rivals.author);
+    let has_rivals = |cached: &CachedValue| {
+        engine
+            .invalidations
+            .has_rivals(call.scopes(&cached.dependencies), rivals)
     };
-    let Some(redis) = call.redis() else {
-        return set_in_memory(call, cached, weight).await;
+    let (Admission::Keep(weight), false) = (admission, has_rivals(&cached)) else {
+        return announce(true).await;
     };
 
-    let unfinished = PendingInvalidation::new(engine, invalidation);
-    redis.first_attempt().await;
-    let written = write(call, redis, &cached, admission).await;
-    // The next call makes the copy.
-    engine.announce(unfinished.take(), !written).await
+    let unfinished = PendingInvalidation::new(engine, invalidation());
+    let is_written = match call.redis() {
+        Some(redis) => write(call, redis, &cached, admission).await,
+        None => false,
+    };
+    let mut sent = announce(!is_written).await;
+    let has_heard = match &engine.redis {
+        Some(redis) if sent.is_ok() => redis.catch_up_with_own().await,
+        _ => true,
+    };
+    // A copy is made only now, or its own invalidation would end it. In Redis's tiers the next call makes it.
+    (cached.checked, cached.confirmed) = (engine.invalidations.snapshot(), now);
+    match has_heard && !has_rivals(&cached) {
+        true if call.redis().is_none() => copies::keep(call, &cached, weight, Rank::next()),
+        false if is_written && sent.is_ok() => sent = announce(true).await,
+        _ => {}
+    }
+    unfinished.take();
+    sent
 }
 
 /// Invalidates the entry if its value passes `test`, and says whether it did.
@@ -82,7 +137,7 @@ pub async fn invalidate_if(
                 unfinished.take();
                 // `Some(false)` says that another caller was first.
                 if deleted != Some(false) {
-                    let sent = engine.announce(invalidation, deleted.is_none());
+                    let sent = engine.announce(invalidation, deleted.is_none(), Author::here());
                     return sent.await.map(|()| true);
                 }
             }
@@ -100,7 +155,7 @@ pub async fn invalidate_if(
     }
     // If Redis has no value, its entry may be the lock of the load that replaces this one.
     engine
-        .announce(invalidation, !redis_answered)
+        .announce(invalidation, !redis_answered, Author::here())
         .await
         .map(|()| true)
 }
@@ -143,28 +198,4 @@ async fn write(call: &Call, redis: &Redis, cached: &CachedValue, admission: Admi
         Committed::Fenced { .. } => cached.dependencies.is_empty(),
         Committed::Unavailable => false,
     }
-}
-
-/// The copy is made once the invalidation is complete, or that would end this copy too. It is not made
-/// if anything else has invalidated the key meanwhile.
-async fn set_in_memory(call: &Call, mut cached: CachedValue, weight: usize) -> Result<(), Error> {
-    let (engine, invalidations) = (&call.engine, &call.engine.invalidations);
-    // With Redis an invalidation is applied here twice: at once, and when Redis has answered.
-    let expected = invalidations.count(call.address) + 1 + u32::from(engine.redis.is_some());
-    let sent = engine
-        .invalidate(vec![call.invalidation(Change::Invalidate)])
-        .await;
-
-    let checked = invalidations.snapshot();
-    let wider = Scopes {
-        address: call.function().scope,
-        ..call.scopes(&cached.dependencies)
-    };
-    if invalidations.count(call.address) == expected
-        && !invalidations.effect(cached.checked, wider).voids_load()
-    {
-        (cached.checked, cached.confirmed) = (checked, cached.expiry.loaded);
-        copies::keep(call, &cached, weight, Rank::next());
-    }
-    sent
 }

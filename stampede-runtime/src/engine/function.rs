@@ -115,18 +115,19 @@ impl FunctionState {
     /// in every process.
     pub(super) fn trust(&self, address: Digest) -> Duration {
         let share = f64::from(u16::from_le_bytes([address.0[14], address.0[15]])) / 65536.0;
-        scaled(
-            self.offline_ttl.get().since(Time::default()),
-            0.5 + share / 2.0,
-        )
+        scaled(self.offline_ttl(), 0.5 + share / 2.0)
     }
 
     /// Whether a load may be made from a copy. What it makes ends with its earliest input, so it would
     /// otherwise run again for each input that ends.
     pub(super) fn suits_a_load(&self, expiry: &Expiry, trusted_until: Time, now: Time) -> bool {
         // The same for every key, so that a value and its inputs stop suiting together.
-        let margin = self.offline_ttl.get().since(Time::default()) / 8;
+        let margin = self.offline_ttl() / 8;
         !expiry.unverified && (now + margin <= trusted_until || now < expiry.loaded + margin)
+    }
+
+    pub(super) fn offline_ttl(&self) -> Duration {
+        self.offline_ttl.get().since(Time::default())
     }
 
     pub(super) fn set_offline_ttl(&self, offline_ttl: Duration) {

@@ -41,7 +41,21 @@ pub(crate) fn lookup(
     {
         return Ok(());
     }
-    Err(Call::new(engine, instance, key, mode, due.take()))
+    Err(Call::new(
+        engine,
+        instance,
+        key,
+        mode_in_context(mode),
+        due.take(),
+    ))
+}
+
+#[inline(never)]
+fn mode_in_context(mode: Mode) -> Mode {
+    match mode {
+        Mode::Read if context::current().is_some_and(|it| it.refreshes) => Mode::Forced,
+        mode => mode,
+    }
 }
 
 #[inline(always)]
@@ -87,6 +101,9 @@ fn examine(
         return false;
     };
     let context = context::current();
+    if context.as_ref().is_some_and(|context| context.refreshes) {
+        return false;
+    }
     let collector = (context
         .as_ref()
         .and_then(|context| context.collector(engine.id())))

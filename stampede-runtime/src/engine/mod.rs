@@ -16,6 +16,7 @@ mod flight;
 pub mod function;
 pub mod hit;
 pub mod identity;
+mod lag;
 mod limiter;
 mod machine;
 mod nesting;
@@ -27,6 +28,7 @@ mod slot;
 mod stages;
 mod state;
 mod upkeep;
+pub mod write;
 
 use std::sync::{Arc, Weak};
 
@@ -35,7 +37,7 @@ pub(crate) use self::state::Engine;
 use crate::base::clock::{Clock, Time};
 use crate::base::digest::Digest;
 use crate::local::{Invalidations, Memory};
-use crate::model::invalidation::{self, Change};
+use crate::model::invalidation::{self, Author, Change};
 use crate::model::settings::Settings;
 use crate::redis::{Events, Heartbeat, Redis, Topology, Upload};
 use crate::stats::Sketches;
@@ -44,7 +46,11 @@ use crate::stats::Sketches;
 pub(crate) fn start(settings: Settings, topology: Option<Topology>) -> Arc<Engine> {
     let namespace = invalidation::namespace_scope(&settings.namespace);
     let heard_at = topology.as_ref().map_or(Time::MAX, |_| Time::MIN);
-    let invalidations = Arc::new(Invalidations::new(namespace, heard_at));
+    let invalidations = Arc::new(Invalidations::new(
+        namespace,
+        heard_at,
+        settings.replica_lag,
+    ));
     let engine = Arc::new_cyclic(|engine| Engine {
         redis: topology.map(|topology| {
             let events = Arc::new(LocalEvents(invalidations.clone(), engine.clone()));
@@ -70,12 +76,13 @@ pub(crate) fn start(settings: Settings, topology: Option<Topology>) -> Arc<Engin
 struct LocalEvents(Arc<Invalidations>, Weak<Engine>);
 
 impl Events for LocalEvents {
-    fn invalidated(&self, change: Change, scope: Digest) {
-        self.0.apply(change, scope, Clock::System.now());
+    fn invalidated(&self, change: Change, scope: Digest, is_own: bool) {
+        let author = (!is_own).then_some(Author::OTHER_PROCESS);
+        self.0.apply(change, scope, Clock::System.now(), author);
     }
 
     fn gap(&self) {
-        self.0.note_gap();
+        self.0.note_gap(Clock::System.now());
     }
 
     fn alive(&self, at: Time) {

@@ -14,8 +14,8 @@ use super::registry::Registry;
 use crate::base::clock::Time;
 use crate::base::digest::Digest;
 use crate::local::{Invalidations, Memory};
-use crate::model::error::Error;
-use crate::model::invalidation::{self, Change, Invalidation};
+use crate::model::error::{Error, ErrorKind};
+use crate::model::invalidation::{self, Author, Change, Invalidation};
 use crate::model::observation::RedisState;
 use crate::model::origin::Limits;
 use crate::model::refusal::{MAX_TAG, Refusal};
@@ -87,7 +87,7 @@ impl Engine {
         if function.enrol(identity) {
             // Another instance may already have read this one's values from Redis.
             self.invalidations
-                .apply(Change::Invalidate, function.scope, self.now());
+                .apply(Change::Invalidate, function.scope, self.now(), None);
         }
         Instance::new(self.registry.number(&function), function, identity)
     }
@@ -114,7 +114,7 @@ impl Engine {
         &self,
         invalidations: Vec<Invalidation>,
     ) -> impl Future<Output = Result<(), Error>> {
-        self.announce(invalidations, true)
+        self.announce(invalidations, true, Author::here())
     }
 
     /// As `invalidate`. `delete` is `false` if the entries in Redis have been changed already.
@@ -122,20 +122,54 @@ impl Engine {
         &self,
         invalidations: Vec<Invalidation>,
         delete: bool,
+        author: Author,
     ) -> impl Future<Output = Result<(), Error>> {
-        let apply = |invalidations: &[Invalidation]| {
+        let apply = |invalidations: &[Invalidation], author| {
             let now = self.now();
             invalidations
                 .iter()
-                .for_each(|it| self.invalidations.apply(it.change, it.scope, now));
+                .for_each(|it| self.invalidations.apply(it.change, it.scope, now, author));
         };
-        apply(&invalidations);
+        apply(&invalidations, Some(author));
         let redis = self.redis.as_ref().filter(|_| !invalidations.is_empty());
         let sent = redis.map(|redis| redis.invalidate(invalidations.clone(), delete));
         async move {
             let Some(sent) = sent else { return Ok(()) };
             // A read that was sent meanwhile may still bring the old value.
-            sent.await.inspect_err(|_| apply(&invalidations))
+            sent.await.inspect_err(|_| apply(&invalidations, None))
+        }
+    }
+
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        let Some(redis) = &self.redis else {
+            return Ok(());
+        };
+        redis.first_attempt().await;
+        let failure = |cause| {
+            Error::new(
+                ErrorKind::Redis,
+                format_args!("this process may lack invalidations: {cause}"),
+            )
+        };
+        if !redis.catch_up().await {
+            return Err(failure(match redis.state() {
+                RedisState::Connected => "Redis did not answer in time".to_owned(),
+                state => format!("Redis is {state}"),
+            }));
+        }
+        let functions = redis.last_gap().map(|at| (at, self.registry.functions()));
+        match functions {
+            Some((at, functions))
+                if functions
+                    .iter()
+                    .any(|it| self.now() < at + it.offline_ttl()) =>
+            {
+                Err(failure(
+                    "Redis has lost some, and the copies from before that last up to `offline_ttl`"
+                        .to_owned(),
+                ))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -16,7 +16,7 @@ const ROTATION: Duration = Duration::from_secs(120);
 
 pub(super) fn start(engine: &Arc<Engine>) {
     let (mut last_round, mut rotated) = (engine.invalidations.snapshot(), engine.now());
-    let rotation = ROTATION.max(engine.settings.longest_load());
+    let rotation = ROTATION.max(engine.settings.longest_load() + engine.settings.replica_lag);
     let weak = Arc::downgrade(engine);
     driver::spawn(async move {
         loop {

@@ -6,7 +6,7 @@ mod item;
 mod key;
 mod memory;
 
-pub(crate) use self::invalidations::{Invalidations, Scopes};
+pub(crate) use self::invalidations::{Invalidations, Rivals, Scopes};
 pub(crate) use self::item::{CachedItem, NewItem, Rank};
 pub(crate) use self::key::MapKey;
 pub(crate) use self::memory::Memory;

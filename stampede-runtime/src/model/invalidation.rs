@@ -3,7 +3,9 @@
 //! A *scope* is the digest of something that can be invalidated: a key's address, a tag, a function
 //! or the namespace.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::base::digest::Digest;
 
@@ -30,6 +32,15 @@ pub(crate) struct Invalidation {
     pub function: Option<Arc<str>>,
 }
 
+/// Who made an invalidation or a `set`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Author {
+    /// One call of the library.
+    pub operation: u64,
+    /// Its task, or outside any task its thread.
+    pub task: u64,
+}
+
 /// How many invalidations this process had applied at some moment.
 ///
 /// Take one before reading Redis or the origin, so that a concurrent invalidation is detected.
@@ -47,6 +58,23 @@ impl Invalidation {
             change: Change::Invalidate,
             scope,
             function: None,
+        }
+    }
+}
+
+impl Author {
+    pub const OTHER_PROCESS: Self = Self {
+        operation: 0,
+        task: 0,
+    };
+
+    /// A new operation of the running task.
+    pub fn here() -> Self {
+        static OPERATIONS: AtomicU64 = AtomicU64::new(1);
+        let task = tokio::task::try_id().ok_or_else(|| std::thread::current().id());
+        Self {
+            operation: OPERATIONS.fetch_add(1, Relaxed),
+            task: foldhash::quality::FixedState::default().hash_one(task),
         }
     }
 }

@@ -13,6 +13,7 @@ pub(crate) struct Settings {
     pub patience: Duration,
     pub offline_ttl: Duration,
     pub heartbeat: Duration,
+    pub replica_lag: Duration,
     pub clock: Clock,
     /// Every call runs its body.
     pub disabled: bool,
@@ -28,6 +29,7 @@ impl Default for Settings {
             patience: Duration::from_secs(30),
             offline_ttl: Duration::from_secs(30),
             heartbeat: Duration::from_millis(500),
+            replica_lag: Duration::ZERO,
             clock: Clock::System,
             disabled: false,
         }

@@ -22,6 +22,7 @@ pub(crate) enum Topology {}
 pub(crate) struct Redis(Topology);
 pub(crate) struct Lock(Topology);
 pub(crate) struct Listener(Topology);
+pub(crate) struct WriteRecord(Topology);
 
 impl Target {
     pub fn is_set(&self) -> bool {
@@ -54,6 +55,10 @@ impl Redis {
     }
 }
 
+impl WriteRecord {
+    pub fn remove(self) {}
+}
+
 unreachable_methods! {
     Redis {
         fn state() -> RedisState;
@@ -62,6 +67,10 @@ unreachable_methods! {
         fn shutdown() -> Ready<()>;
         fn invalidate(Vec<Invalidation>, bool) -> Ready<Result<(), Error>>;
         fn knows_versions(&EntryKey<'_>) -> bool;
+        fn catch_up() -> Ready<bool>;
+        fn catch_up_with_own() -> Ready<bool>;
+        fn last_gap() -> Option<Time>;
+        fn write_record(&[Invalidation]) -> WriteRecord;
         fn wakeups() -> u64;
         fn listen(Vec<Digest>, u64) -> Listener;
         fn read(&[EntryKey<'_>], Option<Duration>) -> Ready<Option<Vec<Option<Stored>>>>;
@@ -77,6 +86,9 @@ unreachable_methods! {
     Lock {
         fn locked_at() -> Time;
         fn fail() -> ();
+    }
+    WriteRecord {
+        fn send() -> Ready<()>;
     }
     Listener {
         fn wait(Duration, u32) -> Ready<()>;

@@ -20,7 +20,7 @@ pub(crate) mod transport;
 use std::sync::Arc;
 
 use self::connection::Connection;
-pub(crate) use self::connection::Listener;
+pub(crate) use self::connection::{Listener, WriteRecord};
 pub(crate) use self::protocol::*;
 pub(crate) use self::store::Lock;
 use self::store::Locks;
@@ -82,6 +82,25 @@ impl Redis {
         delete: bool,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         self.connection.invalidate(invalidations, delete)
+    }
+
+    /// Whether every invalidation that the log has now has been applied here, within `redis_timeout`.
+    pub async fn catch_up(&self) -> bool {
+        self.connection.catch_up().await
+    }
+
+    /// The same for those up to this process's own last one, which mostly takes no round trip.
+    pub async fn catch_up_with_own(&self) -> bool {
+        self.connection.catch_up_with_own().await
+    }
+
+    /// When this process last found that it had missed invalidations which it cannot read.
+    pub fn last_gap(&self) -> Option<Time> {
+        Some(self.connection.last_gap.get()).filter(|&at| at > Time::MIN)
+    }
+
+    pub fn write_record(&self, targets: &[Invalidation]) -> WriteRecord {
+        WriteRecord::of(self.connection.clone(), targets)
     }
 
     /// A count to take before asking for what [`listen`](Self::listen) may then wait for.

@@ -13,7 +13,8 @@ use crate::model::origin::Limits;
 
 /// How the connection reports upward. Each method is called on the library's thread, and is brief.
 pub(crate) trait Events: Send + Sync {
-    fn invalidated(&self, change: Change, scope: Digest);
+    /// `is_own` says that this process has sent it, and so has applied it before.
+    fn invalidated(&self, change: Change, scope: Digest, is_own: bool);
 
     /// What was invalidated since the last `alive` cannot be learned.
     fn gap(&self);
@@ -127,6 +128,8 @@ pub(crate) enum Write {
     Skip,
     /// Store nothing, and drop the last value.
     Discard,
+    /// As `Skip`, but the next load is worth waiting for.
+    Void,
 }
 
 pub(crate) struct Commit {

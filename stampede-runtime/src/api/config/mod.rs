@@ -24,6 +24,7 @@ const SETTINGS: &[Setting] = &[
     Setting("patience", Kind::Duration, None),
     Setting("offline_ttl", Kind::Duration, None),
     Setting("heartbeat", Kind::Duration, None),
+    Setting("replica_lag", Kind::Duration, None),
     Setting("redis_url", Kind::Text, Some("redis")),
     Setting("redis_cluster", Kind::List, Some("cluster")),
     Setting("redis_sentinel", Kind::List, Some("sentinel")),
@@ -61,7 +62,7 @@ const NEEDS: &[(&str, &str)] = &[
 /// |---|---|
 /// | `namespace` | Text. |
 /// | `memory_limit` | A size, as `"256 MiB"` or `"1.5 GB"`. |
-/// | `redis_timeout`, `lease`, `patience`, `offline_ttl`, `heartbeat` | A duration, as `"250ms"`. |
+/// | `redis_timeout`, `lease`, `patience`, `offline_ttl`, `heartbeat`, `replica_lag` | A duration, as `"250ms"`. |
 /// | `redis_url` | The URL of one server. |
 /// | `redis_cluster`, `redis_sentinel` | URLs, as a list or with commas between them. |
 /// | `sentinel_master`, `sentinel_primary_user`, `sentinel_primary_password` | Text. |
@@ -182,6 +183,7 @@ impl CacheBuilder {
             ("patience", &SettingValue::Duration(time)) => builder.patience(time),
             ("offline_ttl", &SettingValue::Duration(time)) => builder.offline_ttl(time),
             ("heartbeat", &SettingValue::Duration(time)) => builder.heartbeat(time),
+            ("replica_lag", &SettingValue::Duration(time)) => builder.replica_lag(time),
             #[cfg(feature = "redis")]
             ("redis_url", SettingValue::Text(url)) => builder.redis(url),
             #[cfg(feature = "cluster")]

@@ -20,10 +20,12 @@ fn each_setting_does_what_its_setter_does() {
         .lease(Duration::from_millis(1500))
         .patience(Duration::from_secs(90))
         .heartbeat(Duration::from_secs(5))
+        .replica_lag(Duration::from_millis(300))
         .offline_ttl(Duration::ZERO);
     let settings = json!({
         "namespace": "shop", "memory_limit": "256 MiB", "redis_timeout": "100ms",
         "lease": "1.5s", "patience": "1m 30s", "offline_ttl": 0, "heartbeat": "5s",
+        "replica_lag": "300ms",
     });
     assert_eq!(applied(settings), format!("{by_hand:?}"));
 }

@@ -42,6 +42,8 @@ pub(crate) enum FlightKind {
     Second,
     /// A load under `refresh_if`.
     Forced,
+    /// A load under `refreshed`, whose inputs are loaded again too.
+    Refreshed,
     /// A call that nobody can join.
     Private,
 }

@@ -10,9 +10,9 @@ use crate::engine::context::Inputs;
 use crate::engine::machine::Event;
 use crate::engine::slot::AnySlot;
 use crate::engine::state::Engine;
-use crate::engine::{copies, outcome};
+use crate::engine::{copies, lag, outcome};
 use crate::model::expiry::Expiry;
-use crate::model::invalidation::{ANY_SCOPE, Change, Dependencies, Invalidation, Snapshot};
+use crate::model::invalidation::{ANY_SCOPE, Author, Change, Dependencies, Invalidation, Snapshot};
 use crate::model::observation::Source;
 use crate::model::policy::run_hook;
 use crate::model::value::{AnyValue, CachedValue};
@@ -21,6 +21,8 @@ use crate::stats::Count;
 
 /// One run of a body that gave values.
 pub struct Load {
+    /// No body ran: a writer gave the value.
+    pub is_set: bool,
     pub began: Time,
     pub ended: Time,
     /// From just before it began.
@@ -38,6 +40,8 @@ pub enum Admission {
     Skip,
     /// Not kept, and the last one is out of date.
     Discard,
+    /// Not kept, though the next load's will be: it has outlasted the `replica_lag` that it began in.
+    Void,
 }
 
 /// Leaves each slot done. `has_other_items` says that the body also returned items that it was not asked for.
@@ -101,7 +105,7 @@ pub async fn commit<S: AnySlot>(
             _ if matches!(committed, Committed::Fenced { .. }) => {}
             Admission::Keep(weight) => copies::keep(call, &cached, weight, guard.rank()),
             Admission::Skip => drop(copies::with_copy(call, |copy| copy.note_skip(load.ended))),
-            Admission::Discard => copies::discard(call, &cached, guard.rank()),
+            Admission::Discard | Admission::Void => copies::discard(call, &cached, guard.rank()),
         }
         // Callers went on joining while Redis was told, and the value may not have lasted until then.
         let good_until = good_until.min(cached.expiry.stale.max(load.ended));
@@ -165,15 +169,15 @@ async fn commit_in_redis(
         let fenced = results
             .iter()
             .any(|it| matches!(it, Committed::Fenced { .. }));
-        let _queued_on_error = engine.announce(replaced, fenced).await;
+        let _queued_on_error = engine.announce(replaced, fenced, Author::here()).await;
     }
 }
 
 /// Gives a value its expiry, and decides whether it is kept.
 pub fn admit(call: &Call, value: AnyValue, load: &Load) -> (CachedValue, Admission) {
-    let (policy, inputs) = (&call.policy, &load.inputs);
+    let (policy, mut inputs) = (&call.policy, load.inputs);
     // XFetch would never refresh a value whose load took no time.
-    let load_time = load.ended.since(load.began).max(Duration::from_micros(1));
+    let mut load_time = load.ended.since(load.began).max(Duration::from_micros(1));
     // Made while Redis is away, it is trusted no longer than the values that it was made from.
     let confirmed = load
         .began
@@ -193,6 +197,12 @@ pub fn admit(call: &Call, value: AnyValue, load: &Load) -> (CachedValue, Admissi
         cached.dependencies = Dependencies::new([tags, load.dependencies.scopes()].concat());
     }
 
+    let lag_cap = lag::cap(call, &cached.dependencies, load.began).filter(|_| !load.is_set);
+    if let Some(cap) = lag_cap {
+        // An early refresh would be within the lag too.
+        (inputs.cap, load_time) = (inputs.cap.min(cap), Duration::from_micros(1));
+    }
+
     let admission =
         if call.mode == Mode::Bypass || run_hook(&policy.cache_if, &cached.value) == Some(false) {
             Admission::Skip
@@ -206,6 +216,8 @@ pub fn admit(call: &Call, value: AnyValue, load: &Load) -> (CachedValue, Admissi
                     cached.expiry = inputs.limit(expiry);
                     if cached.expiry.kept > load.ended {
                         Admission::Keep(weight)
+                    } else if lag_cap.is_some() {
+                        Admission::Void
                     } else {
                         Admission::Discard
                     }
@@ -235,6 +247,7 @@ pub fn write(call: &Call, cached: &CachedValue, admission: Admission) -> Write {
     };
     match (admission, codec) {
         (Admission::Skip, _) => Write::Skip,
+        (Admission::Void, _) => Write::Void,
         // Other processes could not tell that it was made from a value that may have been invalidated.
         (Admission::Keep(_), Some(codec)) if !cached.expiry.unverified => {
             match codec.encode(error.as_ref().unwrap_or(&cached.value)) {

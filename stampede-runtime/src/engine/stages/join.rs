@@ -77,6 +77,7 @@ fn flight_kind(Slot { call, machine, .. }: &Slot) -> FlightKind {
     match call.mode {
         Mode::Bypass => FlightKind::Private,
         Mode::Forced if machine.sharing() == Sharing::Alone => FlightKind::Private,
+        Mode::Forced if call.refreshes_inputs() => FlightKind::Refreshed,
         Mode::Forced => FlightKind::Forced,
         Mode::Read if machine.sharing() == Sharing::Alone => FlightKind::Second,
         // Without copies, other callers go on finding the old value in Redis, and must not wait for this.

@@ -79,16 +79,27 @@ async fn read_part(slots: &mut [&mut Slot]) {
 
 /// Asks once for each key's value or lock.
 pub async fn lock(mut slots: Vec<&mut Slot>, caller: &Caller) {
-    let unshared = slots.extract_if(.., |slot| slot.call.redis().is_none());
+    let is_shared = |slot: &&mut Slot| slot.call.redis().is_some();
+    let unshared = slots.iter_mut().filter(|slot| !is_shared(slot));
     unshared.for_each(|slot| slot.step(Event::Granted(None)));
-    if let Some(redis) = caller
-        .call
-        .engine
-        .redis
-        .as_ref()
-        .filter(|_| !slots.is_empty())
+    let Some(redis) = &caller.call.engine.redis else {
+        return;
+    };
+    let shared: Vec<_> = slots
+        .iter_mut()
+        .filter(|slot| is_shared(slot))
+        .map(|slot| &mut **slot)
+        .collect();
+    if !shared.is_empty() {
+        Box::pin(ask(redis, shared, caller)).await;
+    }
+    let will_load = |slot: &&mut Slot| slot.need() == Need::Load && !slot.call.is_bypassed();
+    // A process that cannot know of recent writes keeps what it loads to itself. `lag.rs` says why.
+    if !caller.call.engine.settings.replica_lag.is_zero()
+        && slots.iter().any(will_load)
+        && !Box::pin(redis.catch_up()).await
     {
-        Box::pin(ask(redis, slots, caller)).await;
+        slots.into_iter().for_each(|slot| slot.lock = None);
     }
 }
 

@@ -30,7 +30,7 @@ use crate::engine::context::{Collector, Context};
 use crate::engine::machine::{Event, Sharing};
 use crate::engine::nesting::RunningLoad;
 use crate::engine::slot::{AnySlot, Part, Slot};
-use crate::engine::{copies, outcome};
+use crate::engine::{copies, lag, outcome};
 use crate::model::invalidation::Dependencies;
 use crate::model::observation::Source;
 use crate::stats::Count;
@@ -203,6 +203,7 @@ impl Run {
             Some(Ok(loaded)) => {
                 drop(admitted);
                 let load = commit::Load {
+                    is_set: false,
                     began,
                     ended: end,
                     snapshot,
@@ -297,6 +298,10 @@ impl Run {
             collector: Some(collector.clone()),
             load: Some(running),
             previous: previous.map(|last| last.value),
+            is_after_write: slots
+                .iter()
+                .any(|slot| lag::is_after_write(&slot.call, began)),
+            refreshes: call.refreshes_inputs(),
             ..Context::default()
         };
         (Arc::new(context), collector)

@@ -3,15 +3,19 @@
 //! An invalidation touches no copy and no load. Each of those holds a [`Snapshot`], and asks here
 //! what has happened to its scopes since. So an invalidation costs the same however much it reaches.
 
+mod recency;
+
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
+use self::recency::Recency;
+pub(crate) use self::recency::Rivals;
 use crate::base::clock::{AtomicTime, Time};
 use crate::base::digest::Digest;
 use crate::base::sync::locked;
 use crate::model::expiry::Expiry;
-use crate::model::invalidation::{ANY_SCOPE, Change, Snapshot};
+use crate::model::invalidation::{ANY_SCOPE, Author, Change, Snapshot};
 
 const STRIPES: usize = 4096;
 
@@ -27,6 +31,7 @@ pub(crate) struct Invalidations {
     /// gap has been recorded.
     heard_at: AtomicTime,
     namespace: Digest,
+    replica_lag: Duration,
     /// The latest number of any scope that hashes here. Most checks need nothing else.
     stripes: Box<[AtomicU64]>,
     table: RwLock<ScopeTable>,
@@ -39,6 +44,8 @@ struct ScopeTable {
     /// The latest numbers in `previous`, and among what has been forgotten.
     previous_until: u64,
     forgotten_until: u64,
+    /// When the last of those that have been forgotten was applied.
+    forgotten_at: Option<Time>,
 }
 
 /// One scope's latest invalidations, by their numbers.
@@ -46,8 +53,7 @@ struct ScopeTable {
 struct History {
     invalidated: u64,
     replaced: u64,
-    /// How many there have been, of any kind.
-    count: u32,
+    recency: Recency,
     /// For an address, its expiries. For the namespace, when each gap began.
     times: Vec<(u64, Time)>,
 }
@@ -94,8 +100,9 @@ impl Effect {
 
 impl Invalidations {
     /// `heard_at` is `Time::MAX` if there are no other processes to hear from.
-    pub fn new(namespace: Digest, heard_at: Time) -> Self {
+    pub fn new(namespace: Digest, heard_at: Time, replica_lag: Duration) -> Self {
         Self {
+            replica_lag,
             latest: AtomicU64::new(0),
             heard_at: AtomicTime::new(heard_at),
             namespace,
@@ -118,21 +125,32 @@ impl Invalidations {
         self.heard_at.set(time);
     }
 
-    pub fn apply(&self, change: Change, scope: Digest, now: Time) {
+    pub fn apply(&self, change: Change, scope: Digest, now: Time, author: Option<Author>) {
         self.record(|number, history| {
             match change {
                 Change::Invalidate => history(scope, &|it| it.invalidated = number),
                 Change::Expire => history(scope, &|it| it.add_time(number, now)),
                 Change::Replace => return history(scope, &|it| it.replaced = number),
             }
-            history(ANY_SCOPE, &|it| it.invalidated = number);
+            history(scope, &|it| {
+                it.recency.note(number, now, author, self.replica_lag)
+            });
+            history(ANY_SCOPE, &|it| {
+                it.invalidated = number;
+                it.recency.note(number, now, None, self.replica_lag);
+            });
         });
     }
 
     /// Notes that what other processes invalidated since they were last heard cannot be learned.
-    pub fn note_gap(&self) {
+    pub fn note_gap(&self, now: Time) {
         let since = self.heard_at();
-        self.record(|number, history| history(self.namespace, &|it| it.add_time(number, since)));
+        self.record(|number, history| {
+            history(self.namespace, &|it| {
+                it.add_time(number, since);
+                it.recency.note_gap(number, now, self.replica_lag);
+            });
+        });
     }
 
     /// What has happened to a value with these scopes since the snapshot.
@@ -178,11 +196,25 @@ impl Invalidations {
         self.effect(since, scopes).invalidated
     }
 
-    /// How many invalidations of this scope are remembered.
-    pub fn count(&self, scope: Digest) -> u32 {
+    /// The first invalidation or expiry of any of these scopes that a replica may lack at this time.
+    pub fn first_within_lag(&self, scopes: Scopes<'_>, time: Time) -> Option<Time> {
         let table = locked(self.table.read());
-        let histories = [&table.previous, &table.current].map(|it| it.get(&scope));
-        histories.iter().flatten().map(|it| it.count).sum()
+        let changes = table
+            .recencies(self.namespace, scopes)
+            .flat_map(Recency::changes);
+        changes
+            .chain(table.forgotten_at)
+            .filter(|&change| time < change + self.replica_lag)
+            .min()
+    }
+
+    pub fn has_rivals(&self, scopes: Scopes<'_>, rivals: Rivals) -> bool {
+        let table = locked(self.table.read());
+        rivals.since.0 < table.forgotten_until
+            || table.forgotten_at > Some(rivals.after)
+            || table
+                .recencies(self.namespace, scopes)
+                .any(|it| it.has(rivals))
     }
 
     pub fn is_full(&self) -> bool {
@@ -195,6 +227,8 @@ impl Invalidations {
         let mut table = locked(self.table.write());
         let current = std::mem::take(&mut table.current);
         let forgotten = std::mem::replace(&mut table.previous, current);
+        let last = forgotten.get(&ANY_SCOPE).map(|it| it.recency.changed_at);
+        table.forgotten_at = table.forgotten_at.max(last);
         table.forgotten_until = std::mem::replace(&mut table.previous_until, self.snapshot().0);
         drop(table);
         drop(forgotten);
@@ -207,7 +241,6 @@ impl Invalidations {
         let number = self.snapshot().0 + 1;
         change(number, &mut |scope, edit| {
             let history = table.current.entry(scope).or_default();
-            history.count += 1;
             edit(history);
             self.stripe(scope).store(number, SeqCst);
         });
@@ -216,6 +249,15 @@ impl Invalidations {
 
     fn stripe(&self, scope: Digest) -> &AtomicU64 {
         &self.stripes[scope.short() as usize % STRIPES]
+    }
+}
+
+impl ScopeTable {
+    fn recencies(&self, namespace: Digest, scopes: Scopes<'_>) -> impl Iterator<Item = &Recency> {
+        let own = [scopes.address, scopes.function, namespace].into_iter();
+        let all = own.chain(scopes.tags.iter().chain(scopes.dependencies).copied());
+        let histories = all.flat_map(|scope| [self.previous.get(&scope), self.current.get(&scope)]);
+        histories.flatten().map(|history| &history.recency)
     }
 }
 

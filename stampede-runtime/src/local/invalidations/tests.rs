@@ -22,7 +22,7 @@ fn effect(table: &Invalidations, since: Snapshot) -> Effect {
 }
 
 fn table() -> Invalidations {
-    Invalidations::new(scope(NAMESPACE), at(5))
+    Invalidations::new(scope(NAMESPACE), at(5), Duration::ZERO)
 }
 
 #[test]
@@ -30,9 +30,9 @@ fn an_invalidation_reaches_the_values_in_its_scope_that_are_older_than_it() {
     for number in 1..=6 {
         let table = table();
         let before = table.snapshot();
-        table.apply(Change::Invalidate, scope(number), at(0));
+        table.apply(Change::Invalidate, scope(number), at(0), None);
         let after = table.snapshot();
-        table.apply(Change::Invalidate, scope(9), at(0));
+        table.apply(Change::Invalidate, scope(9), at(0), None);
         assert_eq!(effect(&table, before).invalidated, number <= 5);
         assert_eq!(effect(&table, before).voids_load(), number <= 5);
         assert_eq!(table.cleared_since(before), number == NAMESPACE);
@@ -44,12 +44,12 @@ fn an_invalidation_reaches_the_values_in_its_scope_that_are_older_than_it() {
 fn a_replacement_reaches_its_own_address_and_not_the_values_made_from_it() {
     let table = table();
     let before = table.snapshot();
-    table.apply(Change::Replace, scope(5), at(0));
+    table.apply(Change::Replace, scope(5), at(0), None);
     assert!(effect(&table, before).is_unchanged());
-    table.apply(Change::Replace, scope(3), at(0));
+    table.apply(Change::Replace, scope(3), at(0), None);
     assert!(effect(&table, before).invalidated);
     let after = table.snapshot();
-    table.apply(Change::Replace, scope(9), at(0));
+    table.apply(Change::Replace, scope(9), at(0), None);
     assert!(effect(&table, after).is_unchanged());
 }
 
@@ -59,11 +59,11 @@ fn a_value_expires_at_the_first_expiry_after_its_snapshot_and_never_later() {
     let snapshots: Vec<_> = (0..20)
         .map(|second| {
             let before = table.snapshot();
-            table.apply(Change::Expire, scope(3), at(second));
+            table.apply(Change::Expire, scope(3), at(second), None);
             before
         })
         .collect();
-    table.apply(Change::Expire, scope(5), at(30));
+    table.apply(Change::Expire, scope(5), at(30), None);
     for (second, &snapshot) in (0..).zip(&snapshots) {
         let effect = effect(&table, snapshot);
         assert!(effect.voids_load() && !effect.invalidated);
@@ -76,7 +76,7 @@ fn a_value_expires_at_the_first_expiry_after_its_snapshot_and_never_later() {
 fn after_a_gap_a_value_ends_as_it_would_have_offline() {
     let table = table();
     let before = table.snapshot();
-    table.note_gap();
+    table.note_gap(at(0));
     table.note_heard(at(50));
     let effect = effect(&table, before);
     assert!(!effect.voids_load() && !effect.is_unchanged());
@@ -95,10 +95,10 @@ fn after_a_gap_a_value_ends_as_it_would_have_offline() {
 fn what_has_been_forgotten_counts_as_an_invalidation_only_for_older_snapshots() {
     let table = table();
     let before = table.snapshot();
-    table.apply(Change::Invalidate, scope(9), at(0));
+    table.apply(Change::Invalidate, scope(9), at(0), None);
     let after = table.snapshot();
     table.rotate();
-    table.apply(Change::Invalidate, scope(9), at(0));
+    table.apply(Change::Invalidate, scope(9), at(0), None);
     assert!(effect(&table, before).is_unchanged());
     table.rotate();
     assert!(effect(&table, before).invalidated);
@@ -110,33 +110,46 @@ fn a_gap_begins_when_others_were_last_heard() {
     let table = table();
     let before = table.snapshot();
     table.note_heard(at(8));
-    table.note_gap();
+    table.note_gap(at(0));
     assert_eq!(effect(&table, before).gap_since, Some(at(8)));
 }
 
 #[test]
-fn a_scopes_invalidations_are_counted_over_both_generations() {
-    let table = table();
-    table.apply(Change::Invalidate, scope(3), at(6));
-    table.rotate();
-    table.apply(Change::Expire, scope(3), at(7));
-    assert_eq!([3, 4].map(|number| table.count(scope(number))), [2, 0]);
-}
-
-#[test]
-fn a_generation_is_full_past_its_size_until_it_is_rotated() {
-    let table = table();
-    let replace = |number: usize| {
-        table.apply(
-            Change::Replace,
-            Digest((number as u128).to_le_bytes()),
-            at(6),
-        );
+fn a_rival_is_not_hidden_by_later_changes_of_ones_own_or_by_a_rotation() {
+    let (table, [own, other]) = (
+        table(),
+        [1, 2].map(|it| Author {
+            operation: it,
+            task: it,
+        }),
+    );
+    let scopes = Scopes {
+        address: scope(3),
+        function: scope(2),
+        tags: &[],
+        dependencies: &[],
     };
-    (0..GENERATION).for_each(replace);
-    assert!(!table.is_full());
-    (GENERATION..GENERATION + 2).for_each(replace);
-    assert!(table.is_full());
+    let has_rivals = |since, after| {
+        table.has_rivals(
+            scopes,
+            Rivals {
+                author: own,
+                since,
+                after,
+            },
+        )
+    };
+    let before = table.snapshot();
+    table.apply(Change::Invalidate, scope(3), at(5), Some(own));
+    assert!(!has_rivals(before, at(0)));
+
+    table.apply(Change::Expire, scope(3), at(6), Some(other));
+    let between = table.snapshot();
     table.rotate();
-    assert!(!table.is_full());
+    for author in [Some(own), Some(own), None] {
+        table.apply(Change::Invalidate, scope(3), at(7), author);
+    }
+    assert!(has_rivals(before, Time::MAX) && has_rivals(between, at(5)));
+    assert!(!has_rivals(between, at(6)));
+    assert_eq!(table.changed_at(scopes), at(7));
 }

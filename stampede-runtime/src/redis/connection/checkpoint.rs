@@ -170,7 +170,7 @@ impl<'a> Checkpoint<'a> {
             Ok(true) => {}
             Ok(false) => {
                 connection.versions.forget_all();
-                connection.apply(&Invalidation::of_scope(connection.namespace));
+                connection.apply(&Invalidation::of_scope(connection.namespace), false);
                 connection.listeners.wake_all();
             }
             Err(_) if last_sign.is_some_and(|at| now <= at + EVICTION_WINDOW) => {}
@@ -236,9 +236,8 @@ impl<'a> Checkpoint<'a> {
     }
 
     async fn read_marker(&self, marker: &str, renews: bool) -> Result<u64, Failure> {
-        let keys = [&*self.connection.keys.log, marker];
-        let keys = &keys[usize::from(self.connection.client.is_cluster())..];
-        let reply = self.ask(Request::script(&MARKER, keys).arg(renews)).await?;
+        let request = self.connection.script_beside_log(&MARKER, marker);
+        let reply = self.ask(request.arg(renews)).await?;
         parse(Ok(reply)).map_err(Failure::Refused)
     }
 

@@ -4,7 +4,7 @@
 //! one tells the copies that they are up to date.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use super::checkpoint::Checkpoint;
@@ -97,6 +97,7 @@ impl<'a> Follower<'a> {
     ) -> Result<Duration, String> {
         let connection = self.connection;
         let (_following, began) = (connection.following.lock().await, connection.now());
+        let number = connection.beats_begun.fetch_add(1, SeqCst) + 1;
         if continuity.is_new() {
             // The others may not be back yet.
             (self.renewed_at, self.counted_at) = (Time::MIN, began);
@@ -119,6 +120,8 @@ impl<'a> Follower<'a> {
         connection.release_held(began, found.log_was_replaced || was_replaced_before);
         connection.heard_at.set(began);
         connection.events.alive(began);
+        connection.last_good_beat.store(number, SeqCst);
+        connection.notify();
 
         match continuity.subscription() {
             Some(subscription) if found.has_new_entries => {
@@ -144,7 +147,7 @@ impl<'a> Follower<'a> {
         let is_subscribed = continuity.subscription().is_some();
         let query = locked(connection.log.lock()).query(is_subscribed);
         let presence = renews.then(|| 3 * self.renewal_period());
-        let (page, processes) = self.read_page(query, presence).await?;
+        let (page, processes, has_due_writes) = self.read_page(query, presence).await?;
         let latency = connection.now().since(began);
         self.count_processes(processes, began);
 
@@ -175,11 +178,15 @@ impl<'a> Follower<'a> {
             }
             has_new_entries = self.read_to_end(is_subscribed, query, page).await?;
         }
-        let mut log = locked(connection.log.lock());
-        let (lost, applied) = (log.take_lost(), log.applied());
-        drop(log);
+        let lost = locked(connection.log.lock()).take_lost();
+        let applied = locked(connection.log.lock()).applied();
         connection.resend(lost, &self.node, continuity.is_new());
         connection.applied.send_replace(applied);
+        if has_due_writes {
+            connection
+                .claim_due_writes(&self.node, continuity.is_new())
+                .await?;
+        }
         Ok(Findings {
             latency,
             has_new_entries,
@@ -211,7 +218,7 @@ impl<'a> Follower<'a> {
                 }
             }
             query = locked(connection.log.lock()).query(is_subscribed);
-            (page, _) = self.read_page(query, None).await?;
+            (page, ..) = self.read_page(query, None).await?;
             if page.head.epoch != query.after.epoch {
                 // It is lost again already. The next heartbeat starts on the new one.
                 if !is_subscribed {
@@ -222,17 +229,16 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Reads a page and the count of processes. With `presence`, this process counts for that long.
+    /// Reads a page, the count of processes, and whether a write may be due. With `presence`, this process counts for that long.
     ///
     /// It is a write, so it fails on a primary that has become a replica.
     async fn read_page(
         &self,
         query: Query,
         presence: Option<Duration>,
-    ) -> Result<(LogPage, u32), String> {
+    ) -> Result<(LogPage, u32, bool), String> {
         let (connection, keys) = (self.connection, &self.connection.keys);
-        let ask = |presence: Option<Duration>| {
-            let keys = &[&keys.log, &keys.processes][..1 + usize::from(presence.is_some())];
+        let ask = |keys: &[&String], presence: Option<Duration>| {
             let request = Request::script(&HEARTBEAT, keys)
                 .arg((query.after.epoch, query.after.number, query.check))
                 .arg(presence.map(|life| (connection.sender.to_string(), millis(life))));
@@ -241,11 +247,15 @@ impl<'a> Follower<'a> {
                 connection.client.ask(Class::Background, request),
             )
         };
-        let mut reply = ask(presence).await;
+        let mut reply = ask(
+            &[&keys.log, &keys.writes, &keys.processes][..2 + usize::from(presence.is_some())],
+            presence,
+        )
+        .await;
         if reply.as_ref().is_err_and(Failure::needs_single_keys) {
-            reply = ask(None).await;
+            reply = ask(&[&keys.log], None).await;
         }
-        let (epoch, number, checked, texts, processes, text, redis_now): HeartbeatReply =
+        let (epoch, number, checked, texts, processes, text, redis_now, is_due): HeartbeatReply =
             parse(reply)?;
         connection.follow_control(&text, epoch, redis_now);
         let entry = |text: &[u8]| match Message::parse(text)? {
@@ -261,7 +271,7 @@ impl<'a> Follower<'a> {
                 .filter_map(|text| entry(text))
                 .collect(),
         };
-        Ok((page, processes))
+        Ok((page, processes, is_due))
     }
 
     fn renewal_period(&self) -> Duration {
@@ -278,5 +288,14 @@ impl<'a> Follower<'a> {
     }
 }
 
-/// The epoch, the head, the checked message, the messages, the count of processes, `control`, the time.
-type HeartbeatReply = (u64, u64, Vec<u8>, Vec<Option<Vec<u8>>>, u32, Vec<u8>, u64);
+/// The epoch, the head, the checked message, the messages, the count of processes, `control`, the time, a due write.
+type HeartbeatReply = (
+    u64,
+    u64,
+    Vec<u8>,
+    Vec<Option<Vec<u8>>>,
+    u32,
+    Vec<u8>,
+    u64,
+    bool,
+);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Connection;
 use super::log::{Lost, LostInvalidation};
-use super::outbox::Queued;
+use super::outbox::{Queued, Receipt};
 use crate::base::clock::Time;
 use crate::base::sync::locked;
 use crate::model::invalidation::{Change, Invalidation};
@@ -111,11 +111,15 @@ impl Connection {
         {
             self.versions.forget_all();
         } else {
-            entry.invalidations.iter().for_each(|it| self.apply(it));
+            let is_own = entry.sender.0 >> 32 == self.sender.0 >> 32 && entry.reason == Reason::New;
+            entry
+                .invalidations
+                .iter()
+                .for_each(|it| self.apply(it, is_own));
         }
     }
 
-    /// Queues invalidations that a node has lost, and keeps calls from it and from their keys until they are sent.
+    /// Queues invalidations that a node has lost.
     pub(super) fn resend(&self, lost: Lost, node: &Node, was_in_doubt: bool) {
         let namespace = &*self.settings.namespace;
         let queued = |reason, invalidation| Queued {
@@ -140,12 +144,17 @@ impl Connection {
         } else {
             return;
         };
+        drop(self.enqueue_before_reads(items, node));
+    }
+
+    /// Keeps calls from the node and from the items' keys until the items are sent.
+    pub(super) fn enqueue_before_reads(&self, items: Vec<Queued>, node: &Node) -> Receipt {
         let targets: Vec<_> = items
             .iter()
             .map(|it| self.keys.target(&it.invalidation))
             .collect();
         (items.iter()).for_each(|it| self.versions.forget(it.invalidation.scope));
-        drop(self.enqueue(items.into_iter()));
+        let receipt = self.enqueue(items.into_iter());
         let mut outbox = locked(self.outbox.lock());
         outbox.mark_late();
         let hold =
@@ -154,5 +163,6 @@ impl Connection {
         for owner in targets.iter().filter_map(|key| self.client.node_for(key)) {
             hold(&owner);
         }
+        receipt
     }
 }

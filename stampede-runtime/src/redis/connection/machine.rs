@@ -22,6 +22,7 @@ pub(super) async fn run(connection: Arc<Connection>) {
         () = discover(connection) => {}
         () = watch_nodes(connection) => {}
         () = sender::keep_sending(connection) => {}
+        () = connection.keep_renewing_records() => {}
         () = sender::keep_deleting(connection) => {}
     }
     connection.note_closed();

@@ -3,6 +3,7 @@
 //! Calls use a node only while it is up. The log of invalidations is followed while its node recovers or is
 //! slow too, so copies stay valid through both. One task, in `machine.rs`, does the work.
 
+mod catch_up;
 mod checkpoint;
 pub(super) mod control;
 mod heartbeat;
@@ -16,7 +17,9 @@ mod sharding;
 mod state;
 mod versions;
 mod watcher;
+mod writes;
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -34,9 +37,11 @@ use self::sharding::Sharding;
 use self::state::Status;
 pub(super) use self::versions::KnownVersion;
 use self::versions::Versions;
+use self::writes::OpenRecord;
+pub(crate) use self::writes::WriteRecord;
 use super::Events;
 use super::format::{ClockReading, Keys, Position, Reason};
-use super::transport::{Class, Client, Health, Node, Reply, Request, Timeouts, Topology};
+use super::transport::{Class, Client, Health, Node, Reply, Request, Script, Timeouts, Topology};
 use crate::base::clock::{AtomicTime, Time};
 use crate::base::digest::{Digest, Token};
 use crate::base::driver;
@@ -65,6 +70,7 @@ pub(crate) struct Connection {
     pub clock: Mutex<Option<ClockReading>>,
     /// Every invalidation before this time has been applied here, or a gap has been noted.
     pub heard_at: AtomicTime,
+    pub last_gap: AtomicTime,
     this: Weak<Self>,
     events: Arc<dyn Events>,
     created: Time,
@@ -81,6 +87,12 @@ pub(crate) struct Connection {
     following: tokio::sync::Mutex<()>,
     /// `log`'s applied position, for those who wait for it.
     applied: watch::Sender<Position>,
+    /// That of this process's own last entry.
+    appended: Mutex<Position>,
+    /// How many heartbeats have begun, and the number of the last that has ended well.
+    beats_begun: AtomicU64,
+    last_good_beat: AtomicU64,
+    open_records: Mutex<BTreeMap<Token, OpenRecord>>,
     /// When each marker was last known to have been made.
     markers: Mutex<foldhash::HashMap<String, u64>>,
     /// How often a node's doubt has ended.
@@ -125,6 +137,7 @@ impl Connection {
             versions: Versions::default(),
             clock: Mutex::default(),
             heard_at: AtomicTime::new(Time::MIN),
+            last_gap: AtomicTime::new(Time::MIN),
             events,
             started: OnceLock::new(),
             closing: watch::Sender::new(false),
@@ -134,6 +147,10 @@ impl Connection {
             log: Mutex::default(),
             following: Default::default(),
             applied: watch::Sender::default(),
+            appended: Mutex::default(),
+            beats_begun: AtomicU64::new(0),
+            last_good_beat: AtomicU64::new(0),
+            open_records: Mutex::default(),
             markers: Mutex::default(),
             recoveries: AtomicU64::new(0),
             processes: AtomicU32::new(1),
@@ -212,21 +229,6 @@ impl Connection {
         Ok(())
     }
 
-    /// Whether every invalidation up to `position` has been applied here, or is within `redis_timeout`.
-    pub async fn catch_up_to(&self, position: Position) -> bool {
-        let reached = |applied: &Position| {
-            applied.epoch == position.epoch && applied.number >= position.number
-        };
-        let mut applied = self.applied.subscribe();
-        if reached(&applied.borrow()) {
-            return true;
-        }
-        self.hurry_heartbeat();
-        let wait = async { applied.wait_for(reached).await.is_ok() };
-        let deadline = self.now() + self.settings.redis_timeout;
-        self.settings.clock.until(deadline, wait).await.is_some()
-    }
-
     pub fn invalidate(
         self: &Arc<Self>,
         invalidations: Vec<Invalidation>,
@@ -275,6 +277,17 @@ impl Connection {
         })
     }
 
+    /// A script on one key of the log's slot. A proxy routes by the first key, and a cluster may take only one.
+    fn script_beside_log(&self, script: &'static Script, key: &str) -> Request {
+        let keys = [&*self.keys.log, key];
+        Request::script(script, &keys[usize::from(self.client.is_cluster())..])
+    }
+
+    /// A new sender for entries of the log. Its first half is this process's, so that it knows its own.
+    fn new_sender(&self) -> Token {
+        Token(self.sender.0 >> 32 << 32 | Token::random().0 >> 32)
+    }
+
     fn log_node(&self) -> Option<Arc<Node>> {
         self.client.node_for(&self.keys.log)
     }
@@ -303,16 +316,21 @@ impl Connection {
     }
 
     /// Applies it in this process.
-    fn apply(&self, &Invalidation { change, scope, .. }: &Invalidation) {
+    fn apply(&self, &Invalidation { change, scope, .. }: &Invalidation, is_own: bool) {
         // First, so that a call which begins after the event cannot use the old version.
         self.versions.forget(scope);
-        self.events.invalidated(change, scope);
+        self.events.invalidated(change, scope, is_own);
         self.listeners.wake(scope);
     }
 
     fn note_gap(&self) {
         self.versions.forget_all();
         self.events.gap();
+        // Calls wait for the first connection, so if that is prompt there is no copy from before it.
+        let is_late = |started: &Time| *started + self.settings.redis_timeout < self.now();
+        if self.heard_at.get() > Time::MIN || self.started.get().is_some_and(is_late) {
+            self.last_gap.set(self.now());
+        }
     }
 
     /// Takes the node for slow if `request` takes too long. Renewals wait in the same queue as a check, so

@@ -12,7 +12,7 @@ use redis::Value;
 use super::outbox::Queued;
 use super::{Connection, parse};
 use crate::base::clock::Time;
-use crate::base::digest::{Digest, Token};
+use crate::base::digest::Token;
 use crate::base::sync::locked;
 use crate::model::invalidation::{ANY_SCOPE, Change};
 use crate::redis::format::{Keys, LogEntry, Position, script};
@@ -101,7 +101,7 @@ pub(super) async fn keep_deleting(connection: &Connection) {
         let (batch, last) = locked(connection.outbox.lock()).next_to_give_up();
         delete_elsewhere(connection, &node, &batch).await;
         // Until now a read from Redis could still bring an old value or version.
-        (batch.iter()).for_each(|(_, item)| connection.apply(&item.invalidation));
+        (batch.iter()).for_each(|(_, item)| connection.apply(&item.invalidation, true));
         locked(connection.outbox.lock()).give_up(last, &cause);
     }
 }
@@ -111,25 +111,41 @@ async fn send_part(
     node: &Node,
     part: &[(u64, Queued)],
 ) -> Result<Missed, String> {
-    let (keys, is_sharded) = (&connection.keys, !connection.sharding.keeps_order());
-    let (client, items) = (&connection.client, part.iter().map(|(_, item)| item));
-    let is_here = |item: &&Queued| {
-        item.delete && (!client.is_cluster() || client.owns(node, &keys.target(&item.invalidation)))
+    let (keys, client, items) = (
+        &connection.keys,
+        &connection.client,
+        part.iter().map(|(_, item)| item),
+    );
+    let to_delete = items.clone().filter(|item| item.delete);
+    let log = async |keys: [&[String]; 2]| {
+        append(connection, node, &log_entries(connection, part), keys).await
     };
-    let mut requests = deletions(keys, items.clone().filter(is_here), is_sharded);
     // The entries go first, or a process could drop its copy and read the old value again.
-    // A pipeline keeps no order between nodes, nor for a script that the server has to be sent again.
-    let has_script = items
-        .clone()
-        .any(|item| item.invalidation.change == Change::Expire);
-    let mut missed = Vec::new();
-    if is_sharded || has_script {
-        let here = send(connection, node, std::mem::take(&mut requests));
+    let (mut deleted, mut missed) = (Vec::new(), Vec::new());
+    if connection.sharding.keeps_order()
+        && to_delete
+            .clone()
+            .all(|item| item.invalidation.change != Change::Expire)
+    {
+        deleted.extend(to_delete.map(|item| keys.target(&item.invalidation)));
+    } else {
+        // A load that takes its lock just after a deletion must find the invalidation in the log.
+        if !connection.settings.replica_lag.is_zero() && to_delete.clone().next().is_some() {
+            log([&[], &[]]).await?;
+        }
+        let is_here = |item: &&Queued| client.owns(node, &keys.target(&item.invalidation));
+        let here = send(
+            connection,
+            node,
+            to_delete
+                .filter(is_here)
+                .map(|item| deletion(keys, item))
+                .collect(),
+        );
         let (here, elsewhere) = tokio::join!(here, delete_elsewhere(connection, node, part));
         missed = here.map(|_| elsewhere)?;
     }
 
-    let entries = log_entries(part);
     let scopes = |change| {
         let invalidations = items.clone().map(|item| &item.invalidation);
         invalidations.filter_map(move |it| (it.change == change).then_some(it.scope))
@@ -137,23 +153,26 @@ async fn send_part(
     let reaches_dependents = items
         .clone()
         .any(|it| it.invalidation.change != Change::Replace);
-    let deleted: Vec<_> = scopes(Change::Invalidate)
-        .chain(reaches_dependents.then_some(ANY_SCOPE))
-        .collect();
-    let expired: Vec<_> = scopes(Change::Expire).collect();
-    match append(connection, node, requests, &entries, [&deleted, &expired]).await {
+    let dependency = |scope| keys.dependency(scope);
+    deleted.extend(
+        scopes(Change::Invalidate)
+            .chain(reaches_dependents.then_some(ANY_SCOPE))
+            .map(dependency),
+    );
+    let expired: Vec<_> = scopes(Change::Expire).map(dependency).collect();
+    match log([&deleted, &expired]).await {
         // The log's slot is migrating. The first entries void the loads that could store under a version before
         // it is deleted, and the second end the copies that were read under one.
         Err(failure) if failure.needs_single_keys() => {
-            append(connection, node, Vec::new(), &entries, [&[], &[]]).await?;
-            let unlink = |&scope| Request::command("UNLINK", &keys.dependency(scope));
+            log([&[], &[]]).await?;
+            let unlink = |key: &String| Request::command("UNLINK", key);
             send(
                 connection,
                 node,
                 deleted.iter().chain(&expired).map(unlink).collect(),
             )
             .await?;
-            append(connection, node, Vec::new(), &log_entries(part), [&[], &[]]).await?;
+            log([&[], &[]]).await?;
         }
         result => result?,
     }
@@ -173,7 +192,7 @@ async fn delete_elsewhere(
             && !client.owns(log_node, &keys.target(&item.invalidation))
     };
     let part: Vec<_> = part.iter().filter(is_elsewhere).collect();
-    let requests = deletions(keys, part.iter().map(|(_, item)| item), true);
+    let requests = part.iter().map(|(_, item)| deletion(keys, item)).collect();
     let replies = part
         .iter()
         .zip(client.send(Class::Deletion, requests).await);
@@ -183,34 +202,18 @@ async fn delete_elsewhere(
     replies.filter_map(missed).collect()
 }
 
-/// The requests that delete or expire the entries and versions. If `is_sharded`, there is one for each, in order.
-fn deletions<'a>(
-    keys: &Keys,
-    items: impl Iterator<Item = &'a Queued>,
-    is_sharded: bool,
-) -> Vec<Request> {
-    let (mut requests, mut together) = (Vec::new(), None::<Request>);
-    for Queued { invalidation, .. } in items {
-        let key = keys.target(invalidation);
-        if invalidation.change == Change::Expire {
-            requests.push(Request::script(&EXPIRE, &[key]).arg(Token::random().to_string()));
-        } else if is_sharded {
-            requests.push(Request::command("UNLINK", &key));
-        } else {
-            together = Some(
-                together
-                    .unwrap_or_else(|| Request::keyless("UNLINK"))
-                    .arg(key),
-            );
-        }
+/// The request that deletes or expires its entry or version.
+fn deletion(keys: &Keys, Queued { invalidation, .. }: &Queued) -> Request {
+    let key = keys.target(invalidation);
+    match invalidation.change {
+        Change::Expire => Request::script(&EXPIRE, &[key]).arg(Token::random().to_string()),
+        _ => Request::command("UNLINK", &key),
     }
-    requests.extend(together);
-    requests
 }
 
-fn log_entries(part: &[(u64, Queued)]) -> Vec<LogEntry> {
+fn log_entries(connection: &Connection, part: &[(u64, Queued)]) -> Vec<LogEntry> {
     // A token for each script, so that no entry from before a rollback is taken for one from after it.
-    let sender = Token::random();
+    let sender = connection.new_sender();
     let alike = |(_, a): &(u64, Queued), (_, b): &(u64, Queued)| {
         let (x, y) = (&a.invalidation, &b.invalidation);
         (a.reason, x.change, &x.function) == (b.reason, y.change, &y.function)
@@ -227,23 +230,22 @@ fn log_entries(part: &[(u64, Queued)]) -> Vec<LogEntry> {
     groups.map(entry).collect()
 }
 
-/// After `requests`, logs and publishes the entries, and deletes and expires the versions of these dependencies.
+/// Deletes the first keys and expires the second, and logs and publishes the entries, in one step.
 async fn append(
     connection: &Connection,
     node: &Node,
-    mut requests: Vec<Request>,
     entries: &[LogEntry],
-    [deleted, expired]: [&[Digest]; 2],
+    [deleted, expired]: [&[String]; 2],
 ) -> Result<(), Failure> {
     let (keys, texts) = (&connection.keys, entries.iter().map(LogEntry::text));
     let texts: Vec<_> = texts.collect();
-    let versions = deleted
-        .iter()
+    let script_keys: Vec<_> = [&keys.log]
+        .into_iter()
+        .chain(deleted)
         .chain(expired)
-        .map(|&scope| keys.dependency(scope));
-    let script_keys: Vec<_> = [keys.log.clone()].into_iter().chain(versions).collect();
+        .collect();
     let arguments = (&keys.channel, 1 + deleted.len(), texts.as_flattened());
-    requests.push(Request::script(&APPEND, &script_keys).arg(arguments));
+    let requests = vec![Request::script(&APPEND, &script_keys).arg(arguments)];
     let reply = send(connection, node, requests)
         .await?
         .pop()
@@ -252,6 +254,10 @@ async fn append(
         parse(Ok(reply)).map_err(Failure::Refused)?;
     let numbers = (head + 1).saturating_sub(entries.len() as u64)..;
 
+    *locked(connection.appended.lock()) = Position {
+        epoch,
+        number: head,
+    };
     if unpublished {
         let message = |([before, after], number): (&[String; 2], u64)| {
             format!("{before} {epoch} {number} {after}")

@@ -15,6 +15,7 @@ pub(crate) struct Keys {
     pub log: String,
     pub processes: String,
     pub marker: String,
+    pub writes: String,
 }
 
 impl Keys {
@@ -24,6 +25,7 @@ impl Keys {
             channel: format!("{namespace}:events"),
             log: format!("{namespace}:{{log}}"),
             processes: format!("{namespace}:{{log}}:processes"),
+            writes: format!("{namespace}:{{log}}:writes"),
             marker: format!("{namespace}:{{log}}:marker"),
         }
     }

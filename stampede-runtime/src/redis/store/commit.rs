@@ -67,6 +67,7 @@ impl Redis {
             let (grant, stores) = (lock.grant.as_ref()?, matches!(write, Write::Store(..)));
             requests.push(match write {
                 Write::Skip => request(&lock, "skip", sole_variant)?,
+                Write::Void => request(&lock, "void", sole_variant)?,
                 Write::Discard => request(&lock, "discard", sole_variant)?,
                 Write::Store(encoded, _)
                     if !encoded.dependencies.is_empty() && !is_intact(index) =>

@@ -1,24 +1,57 @@
-//! A client of one instance.
+//! One instance of the service, and a client of it.
 
 use std::fmt;
+use std::fs::File;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use reqwest::{Client, Response, StatusCode};
 use stampede_service::categories::Page;
 use stampede_service::products::{Edit, Product};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
 
+/// Its process is killed when its last clone is dropped.
 #[derive(Clone)]
 pub struct Instance {
     client: Client,
-    url: String,
+    program: String,
+    log: String,
+    /// With its URL.
+    process: Arc<Mutex<(Child, String)>>,
 }
 
 impl Instance {
-    pub fn new(url: String) -> Result<Self> {
-        let timeout = Duration::from_secs(30);
-        let client = Client::builder().no_proxy().timeout(timeout).build()?;
-        Ok(Self { client, url })
+    pub async fn start(program: &str, log: &str) -> Result<Self> {
+        Ok(Self {
+            client: Client::builder()
+                .no_proxy()
+                .timeout(Duration::from_secs(30))
+                .build()?,
+            process: Arc::new(Mutex::new(spawn(program, log).await?)),
+            program: program.to_owned(),
+            log: log.to_owned(),
+        })
+    }
+
+    /// Kills the process, and starts another.
+    pub async fn crash(&self) -> Result<()> {
+        self.process.lock().unwrap().0.start_kill()?;
+        let next = spawn(&self.program, &self.log).await?;
+        *self.process.lock().unwrap() = next;
+        Ok(())
+    }
+
+    pub async fn sold(&self, product: i64) -> Result<i64> {
+        Ok(self.text(&format!("/sales/{product}")).await?.parse()?)
+    }
+
+    pub async fn sell(&self, product: i64) -> Result<()> {
+        let request = self.client.post(format!("{self}/sales/{product}"));
+        request.send().await?.error_for_status()?;
+        Ok(())
     }
 
     pub async fn find(&self, path: &str) -> Result<Option<Product>> {
@@ -67,6 +100,19 @@ impl Instance {
 
 impl fmt::Display for Instance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.url)
+        f.write_str(&self.process.lock().unwrap().1)
     }
+}
+
+async fn spawn(program: &str, log: &str) -> Result<(Child, String)> {
+    let log = File::options().create(true).append(true).open(log)?;
+    let mut child = Command::new(program)
+        .env("LISTEN", "127.0.0.1:0")
+        .stdout(Stdio::piped())
+        .stderr(log)
+        .kill_on_drop(true)
+        .spawn()?;
+    let output = child.stdout.take().context("it has no output")?;
+    let url = BufReader::new(output).lines().next_line().await?;
+    Ok((child, url.context("an instance did not start")?))
 }

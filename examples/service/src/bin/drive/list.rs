@@ -31,7 +31,7 @@ pub async fn a_cold_page_costs_two_queries(
         ensure!(name == format!("Cup {id}"), "product {id} is {name}");
     }
 
-    expect_one_load(postgres, 199).await?;
+    expect_loads(postgres, 1, 199).await?;
     println!(
         "ok: 30 requests for a page of 200 products, and one for each product, cost two queries"
     );
@@ -67,21 +67,25 @@ pub async fn a_write_reloads_the_page_and_one_row(
         .await?;
     }
 
-    expect_one_load(postgres, 1).await?;
+    // They are loaded once more if these requests have outlasted `replica_lag`.
+    expect_loads(postgres, 2, 1).await?;
     println!(
         "ok: a write to one product changed the page everywhere, and one product was read again"
     );
     Ok(())
 }
 
-/// The page's body ran once, and its one query for products returned this many rows.
-async fn expect_one_load(postgres: &Postgres, expected_rows: i64) -> Result<()> {
+/// The page's body ran at most so often, and each query for products returned this many rows.
+async fn expect_loads(postgres: &Postgres, most: i64, expected_rows: i64) -> Result<()> {
     let (pages, _) = postgres.count(CATEGORY).await?;
-    ensure!(pages == 1, "the page was loaded {pages} times");
+    ensure!(
+        (1..=most).contains(&pages),
+        "the page was loaded {pages} times"
+    );
     let (queries, rows) = postgres.count(PRODUCTS).await?;
     ensure!(
-        (queries, rows) == (1, expected_rows),
-        "{queries} queries read {rows} products, where one was to read {expected_rows}"
+        (1..=most).contains(&queries) && rows == queries * expected_rows,
+        "{queries} queries read {rows} products, where each was to read {expected_rows}"
     );
     Ok(())
 }

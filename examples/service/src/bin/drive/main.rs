@@ -1,14 +1,16 @@
-//! Drives the instances whose URLs it is given, and checks what PostgreSQL counted.
+//! Starts three instances, drives them, and checks the results against PostgreSQL.
 
 mod instance;
 mod list;
 mod load;
 mod postgres;
+mod writes;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use stampede_service::products::{Edit, FEATURED_TTL};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::instance::Instance;
 use crate::load::{EXPIRIES, REQUESTS_PER_SECOND, SLOW};
@@ -16,11 +18,25 @@ use crate::postgres::Postgres;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let instances: Result<Vec<_>> = std::env::args().skip(1).map(Instance::new).collect();
-    let instances = instances?;
-    ensure!(!instances.is_empty(), "usage: drive <instance URL>...");
-    let url = std::env::var("DATABASE_URL").context("DATABASE_URL is not set")?;
-    let postgres = Postgres::connect(&url).await?;
+    // Returning drops the instances, which kills them.
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        result = drive() => result,
+        _ = terminate.recv() => bail!("terminated"),
+    }
+}
+
+async fn drive() -> Result<()> {
+    let [_, program, log] = &Vec::from_iter(std::env::args())[..] else {
+        bail!("usage: drive <the service's program> <log file>");
+    };
+    let mut instances = Vec::new();
+    for number in 1..=3 {
+        instances.push(Instance::start(program, log).await?);
+        println!("Instance {number}  {}", instances[number - 1]);
+    }
+    let url = |name| std::env::var(name).with_context(|| format!("{name} is not set"));
+    let postgres = Postgres::connect(&url("DATABASE_URL")?, &url("STANDBY_URL")?).await?;
 
     an_expiry_costs_one_query(&instances, &postgres).await?;
     a_missing_row_is_cached(&instances, &postgres).await?;
@@ -32,7 +48,9 @@ async fn main() -> Result<()> {
 
     let stats = instances[0].text("/stats").await?;
     println!("\nGET /stats on the first instance:\n\n{stats}");
-    Ok(())
+
+    writes::a_commit_that_outlives_its_writer_is_seen(&instances, &postgres).await?;
+    writes::many_writes_leave_no_old_value(&instances, &postgres).await
 }
 
 async fn an_expiry_costs_one_query(instances: &[Instance], postgres: &Postgres) -> Result<()> {

@@ -1,20 +1,30 @@
-//! PostgreSQL's own count of the service's queries, from `pg_stat_statements`.
+//! PostgreSQL's own count of the service's queries on both servers, from `pg_stat_statements`.
 
 use sqlx::{PgPool, Result};
 
 pub const PRODUCTS: &str = "SELECT % FROM product_pages %";
 pub const CATEGORY: &str = "SELECT id FROM products WHERE category %";
 
-pub struct Postgres(PgPool);
+pub struct Postgres {
+    pub primary: PgPool,
+    standby: PgPool,
+}
 
 impl Postgres {
-    pub async fn connect(url: &str) -> Result<Self> {
-        PgPool::connect(url).await.map(Self)
+    pub async fn connect(primary: &str, standby: &str) -> Result<Self> {
+        Ok(Self {
+            primary: PgPool::connect(primary).await?,
+            standby: PgPool::connect(standby).await?,
+        })
     }
 
     pub async fn reset(&self) -> Result<()> {
-        let reset = sqlx::raw_sql("SELECT pg_stat_statements_reset()");
-        reset.execute(&self.0).await.map(drop)
+        for server in [&self.primary, &self.standby] {
+            sqlx::raw_sql("SELECT pg_stat_statements_reset()")
+                .execute(server)
+                .await?;
+        }
+        Ok(())
     }
 
     /// How often the product query has run since the last reset.
@@ -24,12 +34,15 @@ impl Postgres {
 
     /// How often the matching queries have run since the last reset, and the rows that they returned.
     pub async fn count(&self, pattern: &str) -> Result<(i64, i64)> {
-        sqlx::query_as(
-            "SELECT coalesce(sum(calls), 0)::bigint, coalesce(sum(rows), 0)::bigint
+        let count = |server| {
+            sqlx::query_as::<_, (i64, i64)>(
+                "SELECT coalesce(sum(calls), 0)::bigint, coalesce(sum(rows), 0)::bigint
              FROM pg_stat_statements WHERE query LIKE $1",
-        )
-        .bind(pattern)
-        .fetch_one(&self.0)
-        .await
+            )
+            .bind(pattern)
+            .fetch_one(server)
+        };
+        let (primary, standby) = (count(&self.primary).await?, count(&self.standby).await?);
+        Ok((primary.0 + standby.0, primary.1 + standby.1))
     }
 }

@@ -1,7 +1,7 @@
 -- Logs and publishes invalidations, and changes the versions that dependent values were stored with.
 --
--- KEYS: the log; the versions to delete; the versions to expire.
--- ARGV: channel; the index in KEYS of the last version to delete; for each entry of the log, its
+-- KEYS: the log; the entries and versions to delete; the versions to expire.
+-- ARGV: channel; the index in KEYS of the last one to delete; for each entry of the log, its
 --       message's text before and after the epoch and number.
 -- Replies with the epoch, the latest number, and 1 if the client must send the messages.
 

@@ -5,7 +5,7 @@
 --       channel, the message that wakes, lease, the end of the load, the lengths of its fresh, stale
 --       and kept life, the load's length in microseconds, the value,
 --       and the time from the end of the load to its cap, if it has one.
---       `action` is store, discard, skip, fail, or void if a dependency was invalidated.
+--       `action` is store, discard, skip, fail, or void if only this load's value is of no use.
 -- Replies 1 if the fence stands and no later load has stored, else 0; then 1 if the client must
 -- send the message.
 
