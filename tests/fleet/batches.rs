@@ -263,10 +263,6 @@ async fn invalidate_all_reaches_every_copy_and_dependent_value_in_few_commands()
         page(id).await;
     }
 
-    // Its first heartbeats find out that it has one server.
-    for _ in 0..8 {
-        writer.node.cache.catch_up().await.unwrap();
-    }
     fleet.origin.write();
     let work = fleet.work();
     let entries = (0..IDS).map(|id| writer.rows.key(&id).entry());

@@ -126,7 +126,11 @@ async fn messages_are_sent_as_ever() {
         .into_iter()
         .chain(SCOPES)
         .map(|scope| format!("drop {scope}"));
-    for expected in [format!("expire {ADDRESS}")].into_iter().chain(drops) {
+    // An entry is expired by a script of its own, between two messages.
+    for expected in vec![format!("expire {ADDRESS}"); 2]
+        .into_iter()
+        .chain(drops)
+    {
         let message: String = channel.get_message().unwrap().get_payload().unwrap();
         let words: Vec<_> = message.split(' ').collect();
         assert_eq!((words[..2].join(" "), words[2].len()), (expected, 16));

@@ -135,6 +135,8 @@ async fn a_write_is_recorded_before_its_commit_and_redis_never_fails_it() {
     let mut fleet = Fleet::start();
     let (node, proxy) = fleet.proxied_node().await;
     get(&node, Tier::Both, 0).await;
+    // Redis gets to know the script.
+    node.cache.invalidate_tag("unused").await.unwrap();
     // With replies held back, it cannot get as far as its commit.
     proxy.hold_replies(true);
     let commit = async { proxy.hold_replies(true) };

@@ -33,7 +33,8 @@ pub fn run() {
     let server = Server::start();
     let proxy = Proxy::start(server.port(), 0);
     let cache = RUNTIME.block_on(connect(Some(&proxy.url())));
-    let invalidate = round_trips_awaited(&proxy, row_entry(cache.clone(), 1).invalidate());
+    RUNTIME.block_on(write(cache.clone(), 0));
+let invalidate = round_trips_awaited(&proxy, row_entry(cache.clone(), 1).invalidate());
     let written = round_trips_awaited(&proxy, write(cache, 1));
     table("", &["`invalidate`", "`write`", "More: at most 1"]);
     row(

@@ -20,6 +20,10 @@ async fn main() -> Result<()> {
     let metrics = install_metrics()?;
     let redis_url = setting("REDIS_URL")?;
     install_cache(&redis_url)?;
+    // For `replica_lag` after it connects, a process must take every load for one after a write.
+    if let Err(error) = stampede::cache().ready().await {
+        tracing::warn!(%error, "starting without Redis");
+    }
     let db = Database::connect(&setting("DATABASE_URL")?, &setting("STANDBY_URL")?)
         .await
         .context("cannot connect to PostgreSQL")?;

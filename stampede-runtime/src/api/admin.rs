@@ -35,11 +35,7 @@ impl Admin {
     pub fn new(builder: CacheBuilder) -> Result<Option<Self>, Error> {
         let redis_timeout = builder.settings.redis_timeout;
         let builder = builder.redis_timeout(redis_timeout.max(LEAST_TIMEOUT));
-        // The fleet may have a lag, and any lag makes a sender take the steps that one needs.
-        let cache = builder
-            .clone()
-            .replica_lag(Duration::from_millis(1))
-            .build()?;
+        let cache = builder.clone().build()?;
         let redis = cache.0.redis.as_ref().map(|redis| redis.direct());
         Ok(redis.map(|redis| Self {
             cache,

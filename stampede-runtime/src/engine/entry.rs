@@ -35,7 +35,7 @@ pub async fn peek(call: &Call) -> Option<AnyValue> {
 
 /// A plain `set`. Its caller's commit came at some time before, and another writer's may have followed that.
 pub async fn set(call: &Call, value: AnyValue) -> Result<(), Error> {
-    let (engine, after) = (&call.engine, call.now() - SET_WINDOW);
+    let (engine, tasks_since) = (&call.engine, call.now() - SET_WINDOW);
     let unfinished = PendingInvalidation::new(
         engine,
         Vec::from_iter(
@@ -48,17 +48,12 @@ pub async fn set(call: &Call, value: AnyValue) -> Result<(), Error> {
         redis.first_attempt().await;
     }
     unfinished.take();
-    let (author, since) = (Author::here(), engine.invalidations.snapshot());
-    set_unless(
-        call,
-        value,
-        Rivals {
-            author,
-            since,
-            after,
-        },
-    )
-    .await
+    let rivals = Rivals {
+        author: Author::here(),
+        operations_since: engine.invalidations.snapshot(),
+        tasks_since,
+    };
+    set_unless(call, value, rivals).await
 }
 
 /// Stores the value, or only invalidates if the key has rivals.

@@ -30,5 +30,11 @@ pub(super) fn is_after_write(call: &Call, now: Time) -> bool {
     }
     // Its value may turn out to have any tag.
     let tags = Dependencies::new(call.policy.tags_from.iter().map(|_| ANY_SCOPE).collect());
-    call.engine.invalidations.heard_at() < call.arrived || cap(call, &tags, now).is_some()
+    let is_out_of_touch = call.engine.invalidations.heard_at() < call.arrived
+        || call
+            .engine
+            .redis
+            .as_ref()
+            .is_some_and(|redis| !redis.reaches_log());
+    is_out_of_touch || cap(call, &tags, now).is_some()
 }

@@ -57,24 +57,27 @@ impl OpenWrite {
     /// queue of invalidations, and to the record.
     pub async fn finish(mut self, values: &[(Arc<Call>, AnyValue)]) {
         let (engine, author) = (&self.engine, Author::here());
-        let mut is_set = foldhash::HashSet::default();
+        let mut set_keys = foldhash::HashSet::default();
         let last_of_each = values
             .iter()
             .rev()
             .filter(|(call, _)| Arc::ptr_eq(&call.engine, engine) && call.refusal.is_none());
         let values: Vec<_> = last_of_each
-            .filter(|(call, _)| is_set.insert(call.address))
+            .filter(|(call, _)| set_keys.insert(call.address))
             .collect();
         // These come first, since one may be a tag of a value.
-        let others = self.targets.iter().filter(|it| !is_set.contains(&it.scope));
+        let others = self
+            .targets
+            .iter()
+            .filter(|it| !set_keys.contains(&it.scope));
         let mut is_done = engine
             .announce(others.cloned().collect(), true, author)
             .await
             .is_ok();
         let rivals = Rivals {
             author,
-            since: self.since,
-            after: Time::MAX,
+            operations_since: self.since,
+            tasks_since: Time::MAX,
         };
         for values in values.chunks(SETS_AT_ONCE) {
             let sets = values
@@ -86,11 +89,9 @@ impl OpenWrite {
                 .all(Result::is_ok);
         }
         self.targets.clear();
-        self.record
-            .take()
-            .filter(|_| is_done)
-            .into_iter()
-            .for_each(WriteRecord::remove);
+        if is_done && let Some(record) = self.record.take() {
+            record.remove();
+        }
     }
 }
 

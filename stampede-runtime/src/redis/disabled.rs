@@ -69,6 +69,7 @@ unreachable_methods! {
         fn knows_versions(&EntryKey<'_>) -> bool;
         fn catch_up() -> Ready<bool>;
         fn catch_up_with_own() -> Ready<bool>;
+        fn reaches_log() -> bool;
         fn last_gap() -> Option<Time>;
         fn write_record(&[Invalidation]) -> WriteRecord;
         fn wakeups() -> u64;

@@ -94,6 +94,10 @@ impl Redis {
         self.connection.catch_up_with_own().await
     }
 
+    pub fn reaches_log(&self) -> bool {
+        self.connection.log_node().is_some_and(|node| node.is_up())
+    }
+
     /// When this process last found that it had missed invalidations which it cannot read.
     pub fn last_gap(&self) -> Option<Time> {
         Some(self.connection.last_gap.get()).filter(|&at| at > Time::MIN)

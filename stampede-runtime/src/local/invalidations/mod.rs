@@ -210,8 +210,8 @@ impl Invalidations {
 
     pub fn has_rivals(&self, scopes: Scopes<'_>, rivals: Rivals) -> bool {
         let table = locked(self.table.read());
-        rivals.since.0 < table.forgotten_until
-            || table.forgotten_at > Some(rivals.after)
+        rivals.operations_since.0 < table.forgotten_until
+            || table.forgotten_at > Some(rivals.tasks_since)
             || table
                 .recencies(self.namespace, scopes)
                 .any(|it| it.has(rivals))

@@ -22,9 +22,9 @@ pub(super) struct Recency {
 pub(crate) struct Rivals {
     pub author: Author,
     /// Another operation's change after this.
-    pub since: Snapshot,
+    pub operations_since: Snapshot,
     /// Another task's change after this.
-    pub after: Time,
+    pub tasks_since: Time,
 }
 
 /// The latest mark, and the latest that anyone else has left.
@@ -83,16 +83,9 @@ impl Recency {
         self.bursts.iter().map(|&(_, last)| last)
     }
 
-    pub fn has(
-        &self,
-        Rivals {
-            author,
-            since,
-            after,
-        }: Rivals,
-    ) -> bool {
-        self.by_operation.not_by(author.operation) > since.0
-            || self.by_task.not_by(author.task) > after
+    pub fn has(&self, rivals: Rivals) -> bool {
+        self.by_operation.not_by(rivals.author.operation) > rivals.operations_since.0
+            || self.by_task.not_by(rivals.author.task) > rivals.tasks_since
     }
 }
 

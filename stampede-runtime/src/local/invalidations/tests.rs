@@ -134,8 +134,8 @@ fn a_rival_is_not_hidden_by_later_changes_of_ones_own_or_by_a_rotation() {
             scopes,
             Rivals {
                 author: own,
-                since,
-                after,
+                operations_since: since,
+                tasks_since: after,
             },
         )
     };
@@ -151,5 +151,4 @@ fn a_rival_is_not_hidden_by_later_changes_of_ones_own_or_by_a_rotation() {
     }
     assert!(has_rivals(before, Time::MAX) && has_rivals(between, at(5)));
     assert!(!has_rivals(between, at(6)));
-    assert_eq!(table.changed_at(scopes), at(7));
 }

@@ -19,20 +19,27 @@ impl Connection {
         let is_done = || self.last_good_beat.load(SeqCst) > begun;
         node.hurry.notify_one();
         let wait = self.until(|| is_done() || node.is(|health| health.cause().is_some()));
-        if self
-            .settings
+        let wait = async {
+            tokio::select! {
+                biased;
+                () = wait => {}
+                // So that later calls do not wait too.
+                cause = node.silence() => node.slow_down(&cause),
+            }
+        };
+        self.settings
             .clock
             .until(self.now() + self.settings.redis_timeout, wait)
-            .await
-            .is_none()
-        {
-            // So that later calls do not wait too.
-            node.slow_down(&format!(
-                "no heartbeat within {:?}",
-                self.settings.redis_timeout
-            ));
-        }
+            .await;
         is_done()
+    }
+
+    /// Replies may be handled in another order than their entries were logged in.
+    pub(super) fn note_appended(&self, position: Position) {
+        let mut last = locked(self.appended.lock());
+        if last.epoch != position.epoch || last.number < position.number {
+            *last = position;
+        }
     }
 
     pub async fn catch_up_with_own(&self) -> bool {

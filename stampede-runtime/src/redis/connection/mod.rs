@@ -288,7 +288,7 @@ impl Connection {
         Token(self.sender.0 >> 32 << 32 | Token::random().0 >> 32)
     }
 
-    fn log_node(&self) -> Option<Arc<Node>> {
+    pub fn log_node(&self) -> Option<Arc<Node>> {
         self.client.node_for(&self.keys.log)
     }
 

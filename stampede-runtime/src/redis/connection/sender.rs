@@ -38,6 +38,7 @@ pub(super) async fn keep_sending(connection: &Connection) {
             .until(|| !is_empty() && connection.reaches(&connection.keys.log))
             .await;
         let node = connection.log_node().expect("it is reached");
+        watch_silence(&node, connection.finish_probes()).await;
         let (batch, recoveries) = (
             locked(connection.outbox.lock()).batch_after(0),
             connection.recoveries.load(Relaxed),
@@ -129,8 +130,8 @@ async fn send_part(
     {
         deleted.extend(to_delete.map(|item| keys.target(&item.invalidation)));
     } else {
-        // A load that takes its lock just after a deletion must find the invalidation in the log.
-        if !connection.settings.replica_lag.is_zero() && to_delete.clone().next().is_some() {
+        // A `set`, or a load under `replica_lag`, that takes its lock just after a deletion must find the invalidation in the log.
+        if to_delete.clone().next().is_some() {
             log([&[], &[]]).await?;
         }
         let is_here = |item: &&Queued| client.owns(node, &keys.target(&item.invalidation));
@@ -254,10 +255,10 @@ async fn append(
         parse(Ok(reply)).map_err(Failure::Refused)?;
     let numbers = (head + 1).saturating_sub(entries.len() as u64)..;
 
-    *locked(connection.appended.lock()) = Position {
+    connection.note_appended(Position {
         epoch,
         number: head,
-    };
+    });
     if unpublished {
         let message = |([before, after], number): (&[String; 2], u64)| {
             format!("{before} {epoch} {number} {after}")
@@ -276,20 +277,24 @@ async fn append(
     Ok(())
 }
 
-/// After `redis_timeout` of silence the callers stop waiting, and this goes on.
 async fn send(
     connection: &Connection,
     node: &Node,
     requests: Vec<Request>,
 ) -> Result<Vec<Value>, Failure> {
-    let mut replies = pin!(connection.client.send(Class::Background, requests));
-    let replies = tokio::select! {
+    let replies = watch_silence(node, connection.client.send(Class::Background, requests)).await;
+    replies.into_iter().collect()
+}
+
+/// After `redis_timeout` of silence the callers stop waiting, and this goes on.
+async fn watch_silence<T>(node: &Node, replies: impl Future<Output = T>) -> T {
+    let mut replies = pin!(replies);
+    tokio::select! {
         biased;
         replies = &mut replies => replies,
         cause = node.silence() => {
             node.slow_down(&cause);
             replies.await
         }
-    };
-    replies.into_iter().collect()
+    }
 }

@@ -1,7 +1,7 @@
 //! Whether one address stands for several servers, which have different clocks and keep no order between them.
 //!
 //! It is taken to, until scripts that are routed by other keys have found the log. Those probes are spread
-//! over the first heartbeats, since a whole fleet may connect at once.
+//! over the first heartbeats, since a whole fleet may connect at once. An invalidation sends the rest at once.
 
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
@@ -39,22 +39,32 @@ impl Sharding {
 impl Connection {
     pub(super) async fn probe_sharding(&self) {
         let passed = self.sharding.0.load(Relaxed);
-        if !(0..ENOUGH_PROBES).contains(&passed) {
-            return;
+        if (0..ENOUGH_PROBES).contains(&passed) {
+            self.probe(passed, PROBES_AT_ONCE).await;
         }
+    }
+
+    pub(super) async fn finish_probes(&self) {
+        let passed = self.sharding.0.load(Relaxed);
+        if (1..ENOUGH_PROBES).contains(&passed) {
+            self.probe(passed, ENOUGH_PROBES - passed).await;
+        }
+    }
+
+    async fn probe(&self, passed: i32, count: i32) {
         let key = || format!("{}{}", self.keys.prefix("probe"), Token::random());
         let probe = |_| Request::script(&PROBE, &[&key(), &self.keys.log]);
         let replies = self
             .client
-            .send(Class::Background, (0..PROBES_AT_ONCE).map(probe).collect())
+            .send(Class::Background, (0..count).map(probe).collect())
             .await;
         let has_passed =
             (replies.iter()).all(|reply| matches!(reply, Ok(redis::Value::BulkString(_))));
-        let passed = if has_passed {
-            passed + PROBES_AT_ONCE
-        } else {
-            -1
-        };
-        self.sharding.0.store(passed, Relaxed);
+        let now_passed = if has_passed { passed + count } else { -1 };
+        // The connection may have been replaced meanwhile.
+        let _ = self
+            .sharding
+            .0
+            .compare_exchange(passed, now_passed, Relaxed, Relaxed);
     }
 }

@@ -67,12 +67,16 @@ impl WriteRecord {
         Self { connection, id }
     }
 
-    /// If Redis does not take it now, a renewal makes up for that.
+    /// It does not wait for a node that is slow or being repaired. If Redis is away, a renewal makes up for it.
     pub async fn send(&self) {
         let connection = &self.connection;
         let request =
             connection.record_request(self.id, &locked(connection.open_records.lock())[&self.id]);
-        connection.request(Class::Call, vec![request]).await;
+        match connection.log_node().is_some_and(|node| node.is_up()) {
+            true => drop(connection.request(Class::Call, vec![request]).await),
+            false if connection.reaches(&connection.keys.log) => connection.post(vec![request]),
+            false => {}
+        }
     }
 
     pub fn remove(self) {
@@ -95,6 +99,9 @@ impl Connection {
         loop {
             tokio::time::sleep(lease / 6).await;
             let (now, mut records) = (self.now(), locked(self.open_records.lock()));
+            if records.is_empty() || !self.reaches(&self.keys.log) {
+                continue;
+            }
             let due = records
                 .iter_mut()
                 .filter(|(_, it)| it.renewed + lease / 6 <= now);
@@ -102,9 +109,7 @@ impl Connection {
                 record.renewed = now;
                 self.record_request(id, record)
             };
-            if self.reaches(&self.keys.log) {
-                self.post(due.map(renew).collect());
-            }
+            self.post(due.map(renew).collect());
         }
     }
 

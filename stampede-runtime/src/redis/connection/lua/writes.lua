@@ -48,8 +48,8 @@ else
     if room < 100 then room = -1000 end
   end
   if room < 0 then
-    -- All writes within one lease share a record of the whole namespace.
-    due = (math.floor(now / lease) + 2) * lease
+    -- All writes within half a lease share a record of the whole namespace.
+    due = (math.floor(2 * now / lease) + 3) * lease / 2
     id, targets = string.format('%.0f', due), ARGV[5]
   end
   room = room < 0 and room + 1 or room - 1
