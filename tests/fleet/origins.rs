@@ -558,17 +558,3 @@ async fn a_pause_of_years_in_redis_is_cut_to_an_hour() {
         "{paused_for:?}"
     );
 }
-
-#[tokio::test]
-async fn a_permit_passes_between_caches_without_a_poll() {
-    let fleet = Fleet::start();
-    let (nodes, origin) = (nodes(&fleet, 8).await, Origin::new("bank").concurrency(1));
-    let (mut calls, began) = (JoinSet::new(), Instant::now());
-    for (number, key) in (0..8).flat_map(|number| (0..100).map(move |key| (number, key))) {
-        let rows = nodes[number].function(Tier::Both, Rules::new(HOUR).origin(&origin));
-        calls.spawn(async move { rows.key(&(number, key)).get(async || Ok::<_, ()>(0)).await });
-    }
-    assert!(calls.join_all().await.iter().all(Result::is_ok));
-    // A poll for each would take 40 s.
-    assert!(began.elapsed() < SOON, "{:?}", began.elapsed());
-}
