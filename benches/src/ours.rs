@@ -57,6 +57,27 @@ contender!(Xfetch, strategy = "xfetch");
 contender!(Tagged, tags("team:7"));
 contender!(RedisOnly, tier = "redis");
 
+/// As many hits as may be are audited.
+pub struct Audited;
+
+impl Contender for Audited {
+    async fn set_up(_: Tier, _: Option<&str>) {
+        Cache::builder()
+            .memory_limit(1 << 30)
+            .audit(1.0)
+            .build()
+            .unwrap()
+            .install()
+            .unwrap();
+    }
+
+    /// Its body leaves out the count of loads, by which the rig checks that it measures hits.
+    #[cached(ttl = "1h")]
+    async fn number(key: u64) -> u64 {
+        key
+    }
+}
+
 /// A task invalidates 1,000 keys of the same function each second, none of which is measured.
 pub struct Invalidating;
 

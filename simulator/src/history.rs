@@ -17,6 +17,10 @@ pub struct History {
     pub writes: Vec<Write>,
     /// When the commit of a guarded write landed, by the write's index.
     pub commits: BTreeMap<usize, Millis>,
+    /// Each change of the origin, with its time once that is known.
+    pub changes: Vec<(Option<Moment>, crate::plan::Write)>,
+    /// What the living processes' audits had counted at the end: comparisons, and outdated values.
+    pub audits: (u64, u64),
     /// What was seen to pass a bound on resources, and when.
     pub excesses: Vec<(Millis, String)>,
     /// The messages of panics that no body was told to cause.
@@ -108,7 +112,7 @@ pub struct LoadOf {
 }
 
 /// A cached value, which says where it came from.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Value {
     /// The key that it was made for.
     pub key: Key,
@@ -116,6 +120,15 @@ pub struct Value {
     pub source: Source,
     /// `cache_if` rejects it.
     pub rejected: bool,
+    /// Under audits, a digest of what the origin had. It is then all that `==` looks at.
+    pub data: Option<u64>,
+}
+
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        (self.key, self.data) == (other.key, other.data)
+            && (self.data.is_some() || self.source == other.source)
+    }
 }
 
 /// What made a value.

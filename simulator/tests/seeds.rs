@@ -22,6 +22,20 @@ fn the_fixed_seeds_keep_every_guarantee() {
 }
 
 #[test]
+fn audits_find_a_forgotten_invalidation() {
+    let has_audits = |plan: &Plan| plan.audits && plan.faults().count() == 0;
+    let outdated = |forgets| {
+        let plans = (0..).map(Plan::draw).filter(has_audits).take(40);
+        plans
+            .map(|plan| simulator::run::run(&Plan { forgets, ..plan }).audits)
+            .filter(|&(_, outdated)| outdated > 0)
+            .count()
+    };
+    assert_eq!(outdated(false), 0);
+    assert!(outdated(true) >= 5, "{}", outdated(true));
+}
+
+#[test]
 fn a_seed_gives_the_same_history_and_the_same_commands_twice() {
     for plan in (0..60).map(Plan::draw) {
         let first = run_recorded(&plan);

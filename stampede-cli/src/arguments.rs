@@ -74,10 +74,31 @@ pub enum Command {
         #[command(flatten)]
         period: Period,
     },
-    /// End a function's pause and its lowered ttl
+    /// End a function's pause and its lowered ttl, or an origin's pause and limits
     Resume {
         /// The function's name, as `functions` lists it
-        function: String,
+        #[arg(required_unless_present = "origin")]
+        function: Option<String>,
+        /// The origin's name, as `top` lists it
+        #[arg(long, conflicts_with = "function")]
+        origin: Option<String>,
+    },
+    /// Replace an origin's limits for a while, in every process
+    Limit {
+        /// The origin's name, as `top` lists it
+        origin: String,
+        #[command(flatten)]
+        limits: Limits,
+        #[command(flatten)]
+        period: Period,
+    },
+    /// Compare hits with the origin, and say what to do about outdated values and each ttl
+    Audit {
+        /// The function's name, as `functions` lists it; without it, all are audited
+        function: Option<String>,
+        /// How long to audit; Ctrl-C ends it sooner
+        #[arg(long = "for", value_name = "DURATION", default_value = "5m", value_parser = duration)]
+        length: Duration,
     },
     /// Lower a function's ttl for a while, for values already stored too
     Ttl {
@@ -105,7 +126,7 @@ pub struct Invalidate {
     /// Every key of the function
     #[arg(long)]
     pub all: bool,
-    /// Read one key a line: NAME=VALUE words, or a JSON object
+    /// Read one key a line: NAME=VALUE words, a JSON object, or the value of a sole argument
     #[arg(long)]
     pub stdin: bool,
     /// Every key that has this tag; may be repeated
@@ -118,6 +139,34 @@ pub struct Period {
     /// When it ends by itself, up to 7d
     #[arg(long = "for", value_name = "DURATION", default_value = "10m", value_parser = duration)]
     pub length: Duration,
+}
+
+#[derive(Args)]
+#[group(required = true)]
+pub struct Limits {
+    /// The most loads at once
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    pub concurrency: Option<u32>,
+    /// The most loads in a time, as in 20/s or 100/5m
+    #[arg(long, value_parser = rate)]
+    pub rate: Option<(u32, Duration)>,
+}
+
+fn rate(text: &str) -> Result<(u32, Duration), String> {
+    let form = "it must be a whole number above 0 in a time, as in 20/s or 100/5m";
+    let (loads, period) = text.split_once('/').ok_or(form)?;
+    let loads = loads
+        .trim()
+        .parse()
+        .ok()
+        .filter(|&loads| loads > 0)
+        .ok_or(form)?;
+    let count = if period.trim().starts_with(char::is_alphabetic) {
+        "1"
+    } else {
+        ""
+    };
+    Ok((loads, duration(&format!("{count}{}", period.trim()))?))
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

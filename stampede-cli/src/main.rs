@@ -2,12 +2,13 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `commands`, `top` | One file or folder for each command. |
+//! | `commands`, `top`, `audit` | One file or folder for each command. |
 //! | `fleet` | What processes and this program tell each other through Redis. |
 //! | `key`, `value` | Typed keys to addresses, and stored values to JSON. |
 //! | `text` | Tables, and escaping for the terminal. |
 
 mod arguments;
+mod audit;
 mod commands;
 mod fleet;
 mod key;
@@ -104,7 +105,21 @@ async fn run(
             ttl,
             period,
         } => overrides::run(fleet, &function, Change::Ttl(ttl, period.length)).await?,
-        Command::Resume { function } => overrides::run(fleet, &function, Change::Resume).await?,
+        Command::Resume {
+            origin: Some(origin),
+            ..
+        } => commands::origins::run(fleet, &origin, None).await?,
+        Command::Resume { function, .. } => {
+            overrides::run(fleet, &function.unwrap_or_default(), Change::Resume).await?
+        }
+        Command::Limit {
+            origin,
+            limits,
+            period,
+        } => commands::origins::run(fleet, &origin, Some((limits, period.length))).await?,
+        Command::Audit { function, length } => {
+            audit::run(fleet, function.as_deref(), length).await?
+        }
         Command::Doctor => commands::doctor::run(fleet).await,
     }))
 }

@@ -109,6 +109,14 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+pub fn rate(per_second: f64) -> String {
+    format!("{per_second:.*}", usize::from(per_second < 100.0))
+}
+
+pub fn percent(share: Option<f64>) -> String {
+    share.map_or("-".into(), |share| format!("{:.1}%", share * 100.0))
+}
+
 /// `1 entry` or `2 entries`.
 pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })

@@ -1,5 +1,6 @@
 //! Several caches and processes on one healthy Redis.
 
+mod audits;
 mod batches;
 mod clocks;
 mod coherence;
@@ -15,6 +16,7 @@ mod expiries;
 mod failing_origin;
 mod format;
 mod locks;
+mod logins;
 mod names;
 mod near_miss;
 mod nesting;

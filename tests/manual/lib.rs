@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     architecture: "docs/architecture.md",
+    audits: "docs/audits.md",
     batches: "docs/batches.md",
     guarantees: "docs/guarantees.md",
     how_it_works: "docs/how-it-works.md",

@@ -1,6 +1,7 @@
 //! The cache in one process, without Redis. Most tests run on tokio's paused clock, so their times
 //! are exact.
 
+mod audits;
 mod background;
 mod batches;
 mod builder;

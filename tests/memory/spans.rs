@@ -129,3 +129,23 @@ async fn a_body_runs_inside_the_span_of_its_load() {
     assert_eq!(here().await.as_deref(), Some("load"));
     assert_eq!(in_task().await.as_deref(), Some("load"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_load_that_fails_has_an_error_status() {
+    under(Policy::ALL, async |policy, origin| {
+        let trace = Trace::start();
+        let has_failed = || {
+            trace
+                .take()
+                .iter()
+                .any(|it| it.fields.contains(r#"otel.status_code="ERROR""#))
+        };
+        policy.read(origin).await.unwrap();
+        assert!(!has_failed());
+        policy.entry().invalidate().await.unwrap();
+        origin.turn(Mood::Down);
+        policy.read(origin).await.unwrap_err();
+        assert!(has_failed());
+    })
+    .await;
+}

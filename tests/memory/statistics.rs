@@ -150,13 +150,20 @@ async fn the_table_has_a_row_for_each_function_and_hot_key() {
             "user         47      30      0      13      7         3      5       2   100.4ms   100.4ms   100.4ms   100.4ms",
         ]
     );
+    assert_eq!(
+        lines[6..8],
+        [
+            "function  unchanged  changed  invalidations  sets  audited  outdated",
+            "user              0        1              0     0        0         0"
+        ]
+    );
     assert!(
-        lines[6].starts_with("hottest key  function  calls/s"),
+        lines[9].starts_with("hottest key  function  calls/s"),
         "{table}"
     );
-    assert!(lines[7].starts_with("user 1       user"), "{table}");
-    assert!(lines[7].ends_with("73.0%  100.0ms"), "{table}");
-    assert_eq!(lines.len(), 10, "{table}");
+    assert!(lines[10].starts_with("user 1       user"), "{table}");
+    assert!(lines[10].ends_with("73.0%  100.0ms"), "{table}");
+    assert_eq!(lines.len(), 13, "{table}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -172,6 +179,7 @@ async fn a_snapshot_serializes_with_times_in_milliseconds() {
         "name": "user", "calls": 47, "memory_hits": 30, "redis_hits": 0, "shared": 13,
         "refused": 0,
         "stale_hits": 7, "negative_hits": 3, "loads": 5, "refreshes": 1, "errors": 2,
+        "audited": 0, "outdated": 0, "unchanged": 0, "changed": 1, "invalidations": 0, "sets": 0,
         "unshared": 0, "in_flight": 0, "load_time": times, "wait_time": times,
     });
     assert_eq!(json["functions"], json!([user]));
@@ -210,7 +218,7 @@ async fn no_argument_or_tag_shows_in_statistics_logs_errors_or_debug_output() {
     ];
 
     let (stats, records) = (cache.stats(), trace.take());
-    assert_eq!((stats.hottest.len(), records.len()), (1, 5));
+    assert_eq!((stats.hottest.len(), records.len()), (1, 7));
     let (json, entry) = (json!(stats), login_entry(secret));
     let shown = format!("{stats} {stats:?} {json} {records:?} {errors:?} {entry:?} {cache:?}");
     assert!(!shown.contains(secret), "{shown}");

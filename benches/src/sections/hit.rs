@@ -94,6 +94,31 @@ pub fn during_invalidations() {
     }
 }
 
+pub fn with_audits() {
+    heading(
+        "A hit with audits on",
+        "Nanoseconds per call, under `audit(1.0)`.",
+    );
+    table("", &["Without", "With", "Ratio: at most 1.05"]);
+    for count in [1, pick(100_000, 2000)] {
+        let keys = Keys { text: false, count };
+        let mut workers =
+            [Stampede, Audited].map(|kind| Worker::holding(keys, kind.on(Memory), ""));
+        let times = interleave(pick(21, 1), &mut workers, |worker, _| {
+            [worker.ask(&Probe::Hits { keys, threads: 1 })]
+        });
+        let (without, with) = (&times[0][0], &times[1][0]);
+        row(
+            name(keys),
+            [
+                without.to_string(),
+                with.to_string(),
+                at_most(with.over(without), 1.05),
+            ],
+        );
+    }
+}
+
 pub fn name(keys: Keys) -> String {
     let kind = if keys.text { "&str" } else { "u64" };
     match keys.count {

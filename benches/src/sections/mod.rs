@@ -21,9 +21,10 @@ mod threads;
 mod traces;
 mod writes;
 
-pub const SECTIONS: [(&str, fn()); 21] = [
+pub const SECTIONS: [(&str, fn()); 22] = [
     ("hit", hit::run),
     ("hit-invalidating", hit::during_invalidations),
+    ("hit-audited", hit::with_audits),
     ("threads", threads::run),
     ("miss", miss::run),
     ("redis-hit", redis_hit::run),

@@ -34,7 +34,7 @@ pub fn run() {
     let proxy = Proxy::start(server.port(), 0);
     let cache = RUNTIME.block_on(connect(Some(&proxy.url())));
     RUNTIME.block_on(write(cache.clone(), 0));
-let invalidate = round_trips_awaited(&proxy, row_entry(cache.clone(), 1).invalidate());
+    let invalidate = round_trips_awaited(&proxy, row_entry(cache.clone(), 1).invalidate());
     let written = round_trips_awaited(&proxy, write(cache, 1));
     table("", &["`invalidate`", "`write`", "More: at most 1"]);
     row(

@@ -16,12 +16,19 @@ const FEATURED: i64 = 1;
 pub const FEATURED_TTL: Duration = Duration::from_secs(3);
 const TTL: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Product {
     pub name: String,
     pub price: i64,
     /// When PostgreSQL ran the query, which shows the age of a cached value.
     pub read_at_ms: i64,
+}
+
+/// It leaves out the time, or an audit would find every value outdated.
+impl PartialEq for Product {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, self.price) == (&other.name, other.price)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +76,12 @@ pub async fn save(db: &Database, id: i64, edit: &Edit) -> sqlx::Result<()> {
     // The product is invalidated even if the client hangs up, or this process is killed, during the commit.
     let write = stampede::cache().write().entry(product_entry(id));
     write.run(transaction.commit()).await
+}
+
+/// Wrong on purpose, for audits to find: it invalidates nothing.
+pub async fn discount(db: &Database, id: i64) -> sqlx::Result<()> {
+    let update = sqlx::query("UPDATE products SET price = price - 100 WHERE id = $1").bind(id);
+    update.execute(&db.primary).await.map(drop)
 }
 
 pub(crate) async fn query(db: &PgPool, ids: &[i64]) -> sqlx::Result<HashMap<i64, Product>> {

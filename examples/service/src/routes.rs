@@ -3,7 +3,7 @@
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
 use stampede::{Observation, Source};
@@ -18,6 +18,7 @@ type Reply<T> = Result<T, StatusCode>;
 pub fn router(db: Database, unprotected: Unprotected, metrics: PrometheusHandle) -> Router {
     Router::new()
         .route("/products/{id}", get(read).put(write))
+        .route("/products/{id}/discount", post(discount))
         .route("/categories/{name}", get(list))
         .route("/sales/{product}", get(sold).post(sell))
         .route("/metrics", get(async move || metrics.render()))
@@ -74,6 +75,10 @@ async fn write(
 ) -> Reply<StatusCode> {
     products::save(&db, id, &edit).await.map_err(failure)?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+async fn discount(State(db): State<Database>, Path(id): Path<i64>) -> Reply<()> {
+    products::discount(&db, id).await.map_err(failure)
 }
 
 async fn sold(State(db): State<Database>, Path(product): Path<i64>) -> Reply<Json<i64>> {

@@ -68,7 +68,18 @@ fn longest_life(facts: &Facts, call: &Call, value: &Value) -> Millis {
     if !is_error && may_fall_back(facts, call, value) {
         window = window.max(function.stale_if_error.unwrap_or(0));
     }
-    if let Some((set, ttl, lapses)) = facts.override_of(value.key.function)
+    let inputs = facts
+        .plan
+        .row(value.key)
+        .inputs
+        .iter()
+        .filter(|_| matches!(value.source, Source::Load(_)));
+    let functions = inputs
+        .map(|key| key.function)
+        .filter(|&it| !facts.function(it).detached);
+    if let Some((set, ttl, lapses)) = functions
+        .chain([value.key.function])
+        .find_map(|it| facts.override_of(it))
         && (set + HEARTBEAT + facts.slack..lapses - facts.slack).contains(&call.began.ms)
         && call.end().ms < lapses - facts.slack
         && !facts.is_disturbed(set, call.end().ms)

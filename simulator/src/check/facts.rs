@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::history::{Call, Failure, History, Load, Moment, Source, Value};
 use crate::plan::{
     Action, Fault, FaultKind, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, Plan,
-    Step, Tags, Topology, Write,
+    Step, Topology,
 };
 use crate::redis::Servers;
 
@@ -61,7 +61,16 @@ impl<'a> Facts<'a> {
                     (Some(fault.kind), step.at, length, fault.recovery())
                 }
                 Action::Call(_, Some((after, Interruption::Park(length)))) => {
-                    (None, step.at + after, length, LEASE)
+                    // It begins late if its process is frozen.
+                    let freezes = plan.faults().filter(|(it, fault, _)| {
+                        fault.kind == FaultKind::Freeze && it.process == step.process
+                    });
+                    (
+                        None,
+                        step.at + after,
+                        length + freezes.map(|it| it.2).sum::<Millis>(),
+                        LEASE,
+                    )
                 }
                 _ => return None,
             };
@@ -195,25 +204,6 @@ impl<'a> Facts<'a> {
         match value.source {
             Source::Load(load) => self.history.loads[load].end(),
             Source::Set(write) => self.history.writes[write].began,
-        }
-    }
-
-    /// Whether a write names the key, its tag, its function or the namespace.
-    pub fn reaches(&self, write: &Write, key: Key, has_value: bool) -> bool {
-        match *write {
-            Write::Invalidate(it)
-            | Write::InvalidateIf(it)
-            | Write::Expire(it)
-            | Write::Set(it) => it == key,
-            Write::InvalidateAll(ref keys) => keys.contains(&key),
-            Write::InvalidateTag(tag) => {
-                let tags = self.function(key.function).tags;
-                tag == key.id % 2
-                    && (tags == Some(Tags::OfKey) || tags == Some(Tags::OfValue) && has_value)
-            }
-            Write::ClearFunction(function) => function == key.function,
-            Write::Clear => true,
-            Write::Guarded(ref target, _) => self.reaches(target, key, has_value),
         }
     }
 

@@ -50,13 +50,13 @@ pub fn check(facts: &Facts, report: Report) {
                     matches!(write.what, Write::InvalidateIf(_)) && write.began.ms <= it.stored_by;
                 it.read_at < write.began
                     && !is_spared
-                    && facts.reaches(&write.what, it.key, it.has_value)
+                    && facts.plan.reaches(&write.what, it.key, it.has_value)
                     && !(is_expiry && (it.has_windows || is_previous))
                     && is_after(facts, call, write, it.only_in_redis)
             };
             let is_old = |it: &&Ingredient| {
                 !is_previous
-                    && facts.reaches(&write.what, it.key, it.has_value)
+                    && facts.plan.reaches(&write.what, it.key, it.has_value)
                     && it
                         .source
                         .is_some_and(|source| writes::is_too_old(facts, call, source, number))
@@ -93,7 +93,7 @@ fn check_absences(facts: &Facts, report: Report) {
             let voids = |load: &Load, write: &history::Write| {
                 load.began < write.began
                     && !matches!(write.what, Write::Expire(_) | Write::InvalidateIf(_))
-                    && facts.reaches(&write.what, key, false)
+                    && facts.plan.reaches(&write.what, key, false)
                     && is_after(facts, call, write, false)
             };
             let explains = |(_, load): (usize, &Load)| {

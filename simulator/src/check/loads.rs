@@ -278,7 +278,7 @@ impl KeyFacts<'_> {
             || writes.any(|write| {
                 self.inputs
                     .iter()
-                    .any(|&key| facts.reaches(&write.what, key, true))
+                    .any(|&key| facts.plan.reaches(&write.what, key, true))
             })
             || forced.any(|(_, call)| {
                 call.asks_for(self.key) && is_in_time(call.began.ms, call.end().ms)

@@ -3,6 +3,7 @@
 //! A check reports only what no reading of the manual allows. Each file says what it accepts.
 
 mod age;
+mod audits;
 mod facts;
 mod invalidation;
 mod limits;
@@ -57,6 +58,8 @@ pub enum Rule {
     Resources,
     /// 9. No value from before a commit is served for long.
     Write,
+    /// An audit counts no value as outdated whose change was invalidated.
+    Audit,
     /// No more bodies work at once than a limit allows.
     Concurrency,
     /// No more bodies start in a period than an origin's rate allows.
@@ -92,9 +95,18 @@ pub fn check(plan: &Plan, history: &History) -> Vec<Violation> {
         loads::check,
         progress::check,
         limits::check,
+        audits::check,
     ] {
         check(&facts, &mut report);
     }
+    // From outside, an audit is a load of a key that is fresh, and its caller waits for that.
+    let is_of_loads = |rule| {
+        matches!(
+            rule,
+            Rule::Overlap | Rule::NeedlessLoad | Rule::Backoff | Rule::Stall | Rule::Deadline
+        )
+    };
+    found.retain(|violation| !(plan.audits && is_of_loads(violation.rule)));
     found.sort_by_key(|violation| violation.at);
     found
 }

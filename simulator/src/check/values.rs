@@ -175,7 +175,8 @@ fn wrong_refusal(facts: &Facts, index: usize, call: &Call) -> Option<&'static st
     let has_cause = function.is_limited()
         || request.keys().any(has_rival)
         || function.max_wait <= Some(facts.slack)
-            && facts.loads().all(|(_, load)| !is_loading_for(load, call))
+            && (function.retry_after.is_some()
+                || facts.loads().all(|(_, load)| !is_loading_for(load, call)))
         || facts.is_disturbed(began.saturating_sub(LEASE), ended);
     (!has_cause)
         .then_some("was refused, though it needed no permit and nobody else wanted its keys")

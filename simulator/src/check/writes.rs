@@ -23,7 +23,7 @@ pub fn check(facts: &Facts, report: Report) {
                 && !facts.is_isolated(write.began.ms, load.began.ms);
             if is_recent
                 && (load.what.keys.iter()).any(|&key| {
-                    facts.owner(load).asks_for(key) && facts.reaches(&write.what, key, true)
+                    facts.owner(load).asks_for(key) && facts.plan.reaches(&write.what, key, true)
                 })
             {
                 report(

@@ -110,6 +110,9 @@ impl Display for Plan {
                 self.replica_lag
             )?;
         }
+        if self.audits {
+            writeln!(f, "hits are audited")?;
+        }
         if self.refreshes_inputs {
             writeln!(f, "a refresh reaches the inputs")?;
         }

@@ -50,6 +50,8 @@ impl Plan {
             chooses_primary: random.bool(),
             refreshes_inputs: random.u8(..3) == 0,
             catches_up: random.u8(..8) == 0,
+            audits: seed % 6 == 5,
+            forgets: false,
             reactions: [0, 0, 30, 100][random.usize(..4)],
             origins: Vec::new(),
             functions: Vec::new(),
@@ -71,6 +73,7 @@ impl Plan {
             draw.faults();
         }
         draw.final_reads();
+        draw.leave_out_wrong_sets();
         draw.plan.steps.sort_by_key(|step| step.at);
         draw.plan
     }
@@ -390,6 +393,29 @@ impl Draw {
                     process,
                     action,
                 });
+            }
+        }
+    }
+
+    /// An audit would rightly find fault with a value that is set for a row that the origin lacks, or for one that has
+    /// inputs, since it does not depend on them.
+    fn leave_out_wrong_sets(&mut self) {
+        let Plan {
+            audits,
+            steps,
+            functions,
+            ..
+        } = &mut self.plan;
+        for step in steps.iter_mut().filter(|_| *audits) {
+            let write = match &mut step.action {
+                Action::Write(Write::Guarded(target, _)) => &mut **target,
+                Action::Write(write) => write,
+                _ => continue,
+            };
+            if let Write::Set(key) = *write
+                && functions[key.function].rows[key.id] != Row::default()
+            {
+                *write = Write::Invalidate(key);
             }
         }
     }

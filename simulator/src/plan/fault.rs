@@ -65,7 +65,8 @@ impl Fault {
     pub fn recovery(self) -> Millis {
         match self.kind {
             FaultKind::LostMessages => HEARTBEAT + RECONNECTION + LEASE,
-            FaultKind::Kill => LEASE,
+            // A process that waits for a permit asks again three times in a lease.
+            FaultKind::Kill => LEASE + LEASE / 3,
             FaultKind::Eviction | FaultKind::Flush => HEARTBEAT + LEASE,
             // A connection that has lost bytes stays silent until it is given up.
             FaultKind::CutToRedis | FaultKind::CutFromRedis => {

@@ -45,6 +45,10 @@ pub struct Plan {
     pub refreshes_inputs: bool,
     /// Half of the outermost calls come after a `catch_up`.
     pub catches_up: bool,
+    /// Hits are audited. Values are then equal unless a write has changed the origin between them.
+    pub audits: bool,
+    /// A plain `invalidate` is left out after its commit.
+    pub forgets: bool,
     /// The chance in percent that a body, as it makes a nested call or ends, sets off another call or
     /// a write. Races need such coincidences, which fixed times rarely give.
     pub reactions: u8,
@@ -304,6 +308,25 @@ impl Plan {
             .faults()
             .map(|(step, fault, length)| step.at + length + fault.recovery());
         ends.max().unwrap_or(0)
+    }
+
+    /// Whether a write names the key, its tag, its function or the namespace.
+    pub fn reaches(&self, write: &Write, key: Key, has_value: bool) -> bool {
+        match *write {
+            Write::Invalidate(it)
+            | Write::InvalidateIf(it)
+            | Write::Expire(it)
+            | Write::Set(it) => it == key,
+            Write::InvalidateAll(ref keys) => keys.contains(&key),
+            Write::InvalidateTag(tag) => {
+                let tags = self.functions[key.function].tags;
+                tag == key.id % 2
+                    && (tags == Some(Tags::OfKey) || tags == Some(Tags::OfValue) && has_value)
+            }
+            Write::ClearFunction(function) => function == key.function,
+            Write::Clear => true,
+            Write::Guarded(ref target, _) => self.reaches(target, key, has_value),
+        }
     }
 
     /// How a body of this function goes wrong if it starts now.

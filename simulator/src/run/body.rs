@@ -1,11 +1,12 @@
 //! The body of every function: it works, makes its nested calls, and works again.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::environment::{self, PlannedPanic};
+use super::origin;
 use super::process::{Process, ms};
 use super::recorder::{self, Open};
 use crate::history::{Answer, Failure, LoadOf, Source, Value};
@@ -38,11 +39,18 @@ async fn load(
         call,
         keys,
         trouble,
+        reads_replica,
         ..
     }: LoadOf,
 ) -> Answer {
     let plan = &process.plan;
     let function = &plan.functions[keys[0].function];
+    let lag = if reads_replica { plan.replica_lag } else { 0 };
+    let rows: Vec<_> = keys
+        .iter()
+        .map(|&key| plan.audits.then(|| origin::read(plan, key, lag)))
+        .collect();
+    let inputs = &Mutex::new(Vec::new());
     work(if trouble == Some(Trouble::Hangs) {
         HANG
     } else {
@@ -64,7 +72,11 @@ async fn load(
         let call = |request| async move {
             process.react(Some(&request));
             match process.clone().call(request, Some(index)).await {
-                Ok(_) | Err(Failure::NotFound(_)) => Ok(()),
+                Ok(values) => {
+                    inputs.lock().unwrap().extend(values);
+                    Ok(())
+                }
+                Err(Failure::NotFound(_)) => Ok(()),
                 Err(_) => Err(Failure::Load(index)),
             }
         };
@@ -91,21 +103,34 @@ async fn load(
         Some(Trouble::Hangs | Trouble::IsRejected) | None => {}
     }
     let (source, rejected) = (Source::Load(index), trouble == Some(Trouble::IsRejected));
-    let value = |key| match plan.row(key).content {
+    let data = |key: Key, row: u64| {
+        let is_used = |it: &&Value| {
+            plan.row(key).inputs.contains(&it.key) && !plan.functions[it.key.function].detached
+        };
+        let inputs = inputs.lock().unwrap();
+        inputs
+            .iter()
+            .filter(is_used)
+            .filter_map(|it| it.data)
+            .fold(row, |sum, it| sum.wrapping_add(it.wrapping_mul(1009)))
+    };
+    let value = |(key, row): (Key, Option<u64>)| match plan.row(key).content {
         Content::Present => Some(Ok(Value {
             key,
             source,
             rejected,
+            data: row.map(|row| data(key, row)),
         })),
         Content::Absent => None,
         Content::NotFound => Some(Err(Failure::NotFound(Value {
             key,
             source,
             rejected: false,
+            data: None,
         }))),
         Content::Malformed => Some(Err(Failure::Load(index))),
     };
-    keys.into_iter().filter_map(value).collect()
+    keys.into_iter().zip(rows).filter_map(value).collect()
 }
 
 /// The calls that get the inputs of these keys.

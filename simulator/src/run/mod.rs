@@ -3,6 +3,7 @@
 mod body;
 mod environment;
 mod faults;
+mod origin;
 mod process;
 mod recorder;
 mod server;
@@ -21,6 +22,9 @@ const STUCK: Millis = 2 * PATIENCE + LEASE;
 
 /// How long the library has to tidy up after the last call.
 const SETTLING: Millis = 100;
+
+/// How long the library waits for an invalidation before it counts a value as outdated.
+const AUDIT_GRACE: Millis = 2000;
 
 /// How often the caches' memory is looked at.
 const INSPECTION: Millis = 250;
@@ -65,6 +69,12 @@ fn simulate(plan: &Plan, records: bool) -> (History, Vec<Exchange>) {
     let planned = plan
         .recovered_at()
         .max(plan.steps.last().map_or(0, |step| step.at));
+    let settling = SETTLING
+        + if plan.audits {
+            AUDIT_GRACE + plan.replica_lag
+        } else {
+            0
+        };
     for now in 0.. {
         environment::set_time(now);
         injector.inject(&mut sim, now);
@@ -73,7 +83,7 @@ fn simulate(plan: &Plan, records: bool) -> (History, Vec<Exchange>) {
             process::inspect(false);
         }
         let (open, last_event) = recorder::activity();
-        if now > planned.max(last_event) + if open == 0 { SETTLING } else { STUCK } {
+        if now > planned.max(last_event) + if open == 0 { settling } else { STUCK } {
             process::inspect(open == 0);
             recorder::edit(|history| history.end = now);
             break;

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
 use super::recorder::{self, Open};
-use super::{body, environment, server};
+use super::{body, environment, origin, server};
 use crate::history::{Answer, CallOf, Failure, ProcessId, Source, Value};
 use crate::plan::{
     Action, Commit, Function, HEARTBEAT, Interruption, Key, LEASE, Millis, Mode, OFFLINE_TTL,
@@ -83,6 +83,14 @@ pub fn inspect(is_idle: bool) {
             continue;
         }
         let stats = environment::enter(process.id, || process.cache.stats());
+        for function in stats.functions.iter().filter(|_| is_idle) {
+            recorder::edit(|it| {
+                it.audits = (
+                    it.audits.0 + function.audited,
+                    it.audits.1 + function.outdated,
+                )
+            });
+        }
         let in_flight: usize = stats.functions.iter().map(|it| it.in_flight).sum();
         let permits: u32 = stats.origins.iter().map(|it| it.running + it.waiting).sum();
         let excess = if stats.memory.bytes > stats.memory.limit {
@@ -111,7 +119,8 @@ impl Process {
             .lease(ms(LEASE))
             .offline_ttl(ms(OFFLINE_TTL))
             .patience(ms(PATIENCE))
-            .replica_lag(ms(plan.replica_lag));
+            .replica_lag(ms(plan.replica_lag))
+            .audit(u8::from(plan.audits).into());
         if plan.small_memory {
             builder = builder.memory_limit(SMALL_MEMORY);
         }
@@ -293,14 +302,22 @@ impl Process {
     async fn write(&self, write: Write, index: usize) -> Result<bool, stampede::Error> {
         let entry = |key| self.request(key).entry();
         let (source, rejected) = (Source::Set(index), false);
+        let changes = !matches!(write, Write::Expire(_) | Write::InvalidateIf(_));
+        let change = (self.plan.audits && changes).then(|| origin::prepare(&write));
+        let land = |after| change.inspect(|&change| origin::land(change, after));
+        if !matches!(write, Write::Guarded(..)) {
+            land(0);
+        }
         let value = |key| {
             Some(Value {
                 key,
                 source,
                 rejected,
+                data: change,
             })
         };
         match write {
+            Write::Invalidate(_) if self.plan.forgets => return Ok(false),
             Write::Invalidate(key) => entry(key).invalidate().await?,
             Write::InvalidateAll(keys) => {
                 stampede::invalidate_all(keys.into_iter().map(entry)).await?
@@ -315,6 +332,7 @@ impl Process {
                 let commit = async {
                     let lands = environment::now() + length / 2;
                     recorder::edit(|history| _ = history.commits.insert(index, lands));
+                    land(length / 2);
                     sleep(ms(length)).await;
                     Ok(())
                 };

@@ -8,7 +8,7 @@ use serde_json::json;
 use stampede::__admin::{Command, Lua};
 
 use crate::Output;
-use crate::fleet::{Fleet, UnusedNamespace};
+use crate::fleet::{Fleet, REPORT_WAIT, UnusedNamespace};
 use crate::text::{count, duration, table};
 
 /// Runs a command as the cache's scripts do. A proxy that refuses one directly may pass it so.
@@ -228,6 +228,7 @@ async fn checks(fleet: &Fleet) -> Vec<Check> {
         ),
     });
     checks.push(processes(fleet).await);
+    checks.extend(paused_origins(fleet).await);
     checks.push(values(fleet).await);
     checks
 }
@@ -306,6 +307,29 @@ async fn server(fleet: &Fleet, key: &str) -> Option<Check> {
             Check::ok("server", detail)
         },
     )
+}
+
+async fn paused_origins(fleet: &Fleet) -> Vec<Check> {
+    let reports = fleet
+        .ask_within(Vec::new(), REPORT_WAIT)
+        .await
+        .map(|it| it.reports)
+        .unwrap_or_default();
+    let paused = crate::top::merge::origins(&reports)
+        .into_iter()
+        .filter(|it| it.paused_ms > 0);
+    let check = |name: &str, left| {
+        let detail = format!(
+            "{name} has asked for a pause, of which {} is left",
+            duration(Duration::from_millis(left))
+        );
+        Check::warning(
+            "origin",
+            detail,
+            "if it has recovered, end that with `stampede resume --origin`",
+        )
+    };
+    paused.map(|it| check(&it.name, it.paused_ms)).collect()
 }
 
 async fn values(fleet: &Fleet) -> Check {

@@ -11,7 +11,7 @@ use super::builds_note;
 use crate::Output;
 use crate::arguments::Invalidate;
 use crate::fleet::{Fleet, redis_failed};
-use crate::key::TypedKey;
+use crate::key::{Signature, TypedKey};
 use crate::text::count;
 
 /// What `PTTL` answers for a key that does not exist.
@@ -21,13 +21,15 @@ pub async fn run(fleet: &Fleet, what: Invalidate) -> Result<Output> {
     let output = match &what.function {
         None => tags(fleet, &what.tag).await,
         Some(function) if what.all => all(fleet, function).await,
-        Some(function) if what.stdin => keys(fleet, function, read_lines()?).await,
+        Some(function) if what.stdin => {
+            let text = std::io::read_to_string(std::io::stdin())
+                .context("standard input cannot be read as UTF-8")?;
+            keys(fleet, function, |signatures| read_lines(&text, signatures)).await
+        }
         Some(function) => {
-            keys(
-                fleet,
-                function,
-                vec![(None, TypedKey::from_words(&what.key))],
-            )
+            keys(fleet, function, |_| {
+                Ok(vec![(None, TypedKey::from_words(&what.key))])
+            })
             .await
         }
     };
@@ -66,12 +68,12 @@ async fn all(fleet: &Fleet, function: &str) -> Result<Output> {
 async fn keys(
     fleet: &Fleet,
     function: &str,
-    keys: Vec<(Option<usize>, TypedKey)>,
+    read: impl FnOnce(&[Signature]) -> Result<Vec<(Option<usize>, TypedKey)>>,
 ) -> Result<Output> {
     // A key may fit the stored catalogue while Redis lacks the types of a newer build.
     let catalogue = fleet.refreshed_catalogue().await?;
     let signatures = catalogue.signatures(function)?;
-    let mut addresses = Vec::new();
+    let (keys, mut addresses) = (read(signatures)?, Vec::new());
     for (line, key) in &keys {
         addresses.extend(key.addresses(signatures).map_err(|error| match line {
             Some(line) => error.context(on_line(*line)),
@@ -116,17 +118,21 @@ async fn keys(
     Ok(Output::new(lines, json))
 }
 
-fn read_lines() -> Result<Vec<(Option<usize>, TypedKey)>> {
-    let text =
-        std::io::read_to_string(std::io::stdin()).context("standard input cannot be read")?;
-    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
+fn read_lines(text: &str, signatures: &[Signature]) -> Result<Vec<(Option<usize>, TypedKey)>> {
+    let lines = (1..).zip(
+        text.trim_start_matches('\u{feff}')
+            .lines()
+            .flat_map(|line| line.split('\r')),
+    );
     let keys = lines.filter(|(_, line)| !line.trim().is_empty() && !line.trim().starts_with('#'));
     let mut seen = HashSet::new();
     let keys = keys.filter(|(_, line)| seen.insert(line.trim()));
     let parse = |(number, line)| {
         Ok((
             Some(number),
-            TypedKey::from_line(line).context(on_line(number))?,
+            TypedKey::from_bare_value(line, signatures)
+                .map_or_else(|| TypedKey::from_line(line), Ok)
+                .context(on_line(number))?,
         ))
     };
     let keys = keys.map(parse).collect::<Result<Vec<_>>>()?;

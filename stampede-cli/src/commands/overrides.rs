@@ -9,7 +9,6 @@ use stampede::stats::Override;
 
 use crate::Output;
 use crate::fleet::{Edit, Fleet};
-use crate::text::count;
 
 /// The last duration is how long it lasts.
 pub enum Change {
@@ -54,15 +53,9 @@ pub async fn run(fleet: &Fleet, function: &str, change: Change) -> Result<Output
         };
         lines.push(format!("{function} {state}"));
     }
-    let (confirmed, silent) = (answers.reports.len(), answers.silent());
-    lines.push(format!(
-        "confirmed by {confirmed} of {}",
-        count(confirmed + silent, "process", "processes")
-    ));
-    let json = json!({ "function": function, "overrides": overrides, "confirmed_processes": confirmed, "silent_processes": silent });
-    Ok(Output {
+    Ok(super::confirmed(
         lines,
-        json,
-        success: confirmed > 0 || silent == 0,
-    })
+        json!({ "function": function, "overrides": overrides }),
+        &answers,
+    ))
 }

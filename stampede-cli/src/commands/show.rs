@@ -31,6 +31,7 @@ type Fields = (String, Vec<u8>, Option<Vec<u8>>);
 /// The words of a record that an operator wants. Times are Redis's, in milliseconds.
 struct Record {
     has_value: bool,
+    text: Vec<u8>,
     stamp: String,
     loaded: u64,
     fresh: u64,
@@ -55,8 +56,11 @@ struct Variant {
 #[derive(Serialize)]
 struct Stored {
     state: &'static str,
-    /// Redis does not know which they are, so their invalidation does not show in `state`.
+    /// `None` if it has tags and release 0.2 stored it, so that it does not name them.
+    valid: Option<bool>,
     tags: usize,
+    /// The functions that it was made from.
+    made_from: Vec<String>,
     dependencies: usize,
     depends_on_all: bool,
     age_ms: u64,
@@ -136,7 +140,13 @@ pub async fn run(fleet: &Fleet, function: &str, key: &[String]) -> Result<Output
         );
     }
     let mut overrides = fleet.state().await?.control.overrides;
-    overrides.retain(|it| it.function == function);
+    let inputs = || {
+        variants
+            .iter()
+            .flat_map(|it| &it.stored)
+            .flat_map(|it| &it.made_from)
+    };
+    overrides.retain(|it| it.function == function || inputs().any(|name| *name == it.function));
     lines.extend(
         overrides
             .iter()
@@ -156,14 +166,12 @@ async fn stored(
     bytes: Vec<u8>,
     now: u64,
 ) -> Result<Stored> {
-    let get = |key: String| Command::new("GET", &key);
-    let versions: Vec<Option<Vec<u8>>> = fleet
-        .query_all(fleet.admin.redis.version_keys(function).map(get).into())
-        .await?;
-    let versions = versions.into_iter().collect::<Option<Vec<_>>>();
-    let current =
-        versions.is_some_and(|versions| record.stamp.as_bytes().starts_with(&versions.concat()));
-
+    let is_current = fleet
+        .admin
+        .redis
+        .is_current(function, &record.text)
+        .await
+        .map_err(redis_failed)?;
     let size = bytes.len();
     let opened: Option<StoredValue> = fleet.admin.redis.open(bytes).await.map_err(redis_failed)?;
     let value = match &opened {
@@ -182,9 +190,24 @@ async fn stored(
         end.saturating_sub(record.fresh.saturating_sub(expired_at))
             .saturating_sub(now)
     };
+    let valid = if opened.as_ref().is_none_or(|it| it.invalidated) {
+        Some(false)
+    } else {
+        is_current
+    };
+    let mut made_from: Vec<_> = fleet.catalogue(now).await?.0.into_keys().collect();
+    made_from.retain(|name| {
+        opened
+            .as_ref()
+            .is_some_and(|it| fleet.admin.redis.depends_on(it, name))
+    });
     Ok(Stored {
+        valid,
+        made_from,
         state: match () {
-            () if !current || opened.as_ref().is_some_and(|it| it.invalidated) => "invalidated",
+            () if is_current == Some(false) || opened.as_ref().is_some_and(|it| it.invalidated) => {
+                "invalidated"
+            }
             () if left(record.fresh) > 0 => "fresh",
             () if left(record.stale) > 0 => "stale",
             () => "expired",
@@ -258,11 +281,17 @@ fn describe(variant: &Variant) -> Vec<String> {
         ),
         state => format!("{state}, so the next call loads"),
     };
-    let tags = match stored.tags {
-        tags if tags == 0 || stored.state == "invalidated" => String::new(),
-        tags => format!(", unless a tag was invalidated (it has {tags})"),
-    };
-    add("state", &format!("{state}{tags}"));
+    add("state", &state);
+    add(
+        "valid",
+        match stored.valid {
+            Some(true) => "yes",
+            Some(false) => "no",
+            None => {
+                "unless one of its tags was invalidated: release 0.2 stored it, and does not say which they are"
+            }
+        },
+    );
     let load_time = duration(Duration::from_secs_f64(stored.load_time_ms / 1e3));
     add(
         "loaded",
@@ -274,16 +303,15 @@ fn describe(variant: &Variant) -> Vec<String> {
             "uses",
             "too many other values to list, so any invalidation ends it",
         );
+    } else if !stored.made_from.is_empty() {
+        add("uses", &stored.made_from.join(", "));
     } else if stored.dependencies > 0 {
         add(
             "uses",
-            &format!(
-                "{} of other values",
-                count(
-                    stored.dependencies,
-                    "key, tag or function",
-                    "keys, tags and functions"
-                )
+            &count(
+                stored.dependencies,
+                "other key or tag",
+                "other keys and tags",
             ),
         );
     }
@@ -315,6 +343,7 @@ impl Record {
         Some(Self {
             failures: number(16)?,
             has_value: words[0] != "-",
+            text: text.to_vec(),
             stamp: words[1].to_owned(),
             loaded: number(2)?,
             fresh: number(3)?,

@@ -24,7 +24,7 @@ static EDIT: Lua = Lua::new(include_str!("lua/edit.lua"));
 const REPORTING: Duration = Duration::from_secs(3);
 
 /// How long a process is waited for: two heartbeats, in case it hears no messages.
-const REPORT_WAIT: Duration = Duration::from_millis(1100);
+pub const REPORT_WAIT: Duration = Duration::from_millis(1100);
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -196,7 +196,7 @@ impl Fleet {
         }
     }
 
-    async fn catalogue(&self, now: u64) -> Result<Catalogue> {
+    pub async fn catalogue(&self, now: u64) -> Result<Catalogue> {
         let mut functions = BTreeMap::<_, Vec<_>>::new();
         for entry in self
             .admin

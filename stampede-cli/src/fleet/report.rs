@@ -1,4 +1,4 @@
-//! One process's report. The runtime's `engine/fleet/report.rs` writes it.
+//! One process's report. The runtime's `engine/fleet/control.rs` writes it.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -18,6 +18,12 @@ pub struct Report {
     pub memory_limit: u64,
     pub entries: u64,
     pub redis: String,
+    /// These three are 0 if the process does not report them.
+    pub offline_ttl_ms: u64,
+    pub replica_lag_ms: u64,
+    pub tag_invalidations: u64,
+    /// Only where labels were asked for.
+    pub findings: BTreeMap<String, Findings>,
     pub functions: BTreeMap<String, Counts>,
     pub origins: Vec<OriginReport>,
     pub keys: Vec<KeyReport>,
@@ -36,9 +42,29 @@ pub struct Counts {
     pub in_flight: u64,
     /// `None` if the process does not report them.
     pub refused: Option<u64>,
+    pub audited: u64,
+    pub outdated: u64,
+    pub unchanged: u64,
+    pub changed: u64,
+    pub invalidations: u64,
+    pub sets: u64,
     /// How many loads took about so many microseconds.
     pub load_times: BTreeMap<u64, u64>,
 }
+
+/// What audits and reloads have shown of one function since the process started.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    pub ttl_ms: u64,
+    /// Audits by the value's age, and reloads by the age of the value that they replaced.
+    pub audits: ByAge,
+    pub reloads: ByAge,
+    pub fields: BTreeMap<String, u64>,
+    pub labels: Vec<String>,
+}
+
+/// For each age in milliseconds, the comparisons and those that found a difference.
+pub type ByAge = BTreeMap<u64, (u64, u64)>;
 
 #[derive(Clone, Debug, Default)]
 pub struct OriginReport {
@@ -69,6 +95,14 @@ impl Words<'_> {
     fn next<T: FromStr>(&mut self) -> Option<T> {
         unescape(self.0.next()?).parse().ok()
     }
+
+    fn by_age(&mut self) -> Option<ByAge> {
+        let bucket = |text: &str| {
+            let mut numbers = Words(text.split(':'));
+            Some((numbers.next()?, (numbers.next()?, numbers.next()?)))
+        };
+        self.0.next()?.split_terminator(',').map(bucket).collect()
+    }
 }
 
 impl Report {
@@ -91,6 +125,9 @@ impl Report {
             memory_limit: words.next()?,
             entries: words.next()?,
             redis: words.next()?,
+            offline_ttl_ms: words.next().unwrap_or(0),
+            replica_lag_ms: words.next().unwrap_or(0),
+            tag_invalidations: words.next().unwrap_or(0),
             ..Self::default()
         };
         for mut words in lines {
@@ -100,6 +137,21 @@ impl Report {
                         .functions
                         .insert(words.next()?, Counts::parse(words)?),
                 ),
+                "findings" => {
+                    let its = report.findings.entry(words.next()?).or_default();
+                    (its.ttl_ms, its.audits, its.reloads) =
+                        (words.next()?, words.by_age()?, words.by_age()?);
+                }
+                "field" => {
+                    let its = report.findings.entry(words.next()?).or_default();
+                    its.fields.insert(words.next()?, words.next()?);
+                }
+                "outdated" => report
+                    .findings
+                    .entry(words.next()?)
+                    .or_default()
+                    .labels
+                    .push(words.next()?),
                 "origin" => report.origins.push(OriginReport {
                     name: words.next()?,
                     concurrency: words.next()?,
@@ -151,6 +203,12 @@ impl Counts {
                 .map(bucket)
                 .collect::<Option<_>>()?,
             refused: words.next(),
+            audited: words.next().unwrap_or(0),
+            outdated: words.next().unwrap_or(0),
+            unchanged: words.next().unwrap_or(0),
+            changed: words.next().unwrap_or(0),
+            invalidations: words.next().unwrap_or(0),
+            sets: words.next().unwrap_or(0),
         })
     }
 
@@ -165,6 +223,12 @@ impl Counts {
             (&mut self.loads, other.loads),
             (&mut self.errors, other.errors),
             (&mut self.in_flight, other.in_flight),
+            (&mut self.audited, other.audited),
+            (&mut self.outdated, other.outdated),
+            (&mut self.unchanged, other.unchanged),
+            (&mut self.changed, other.changed),
+            (&mut self.invalidations, other.invalidations),
+            (&mut self.sets, other.sets),
         ] {
             *ours = operation(*ours, theirs);
         }

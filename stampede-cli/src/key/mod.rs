@@ -117,6 +117,31 @@ impl TypedKey {
         Self(words.iter().map(argument).collect())
     }
 
+    /// From a line that is just the value, as `psql -At` prints it, if every build's key is one argument.
+    pub fn from_bare_value(line: &str, signatures: &[Signature]) -> Option<Self> {
+        let ([(name, _)], line) = (&signatures.first()?.0[..], line.trim()) else {
+            return None;
+        };
+        let inside = |quote| line.strip_prefix(quote)?.strip_suffix(quote);
+        let value = inside('"').or_else(|| inside('\'')).unwrap_or(line);
+        // It may be a misspelt name. Base64 has `=` only at its end.
+        let is_name = |text: &str| {
+            text.chars()
+                .all(|c| c.is_alphanumeric() || "_. ".contains(c))
+        };
+        let is_named = value
+            .trim_end_matches('=')
+            .split_once('=')
+            .is_some_and(|(start, _)| is_name(start))
+            || value
+                .strip_suffix('=')
+                .is_some_and(|start| signatures[0].position(start).is_some());
+        let is_bare = !is_named
+            && !line.starts_with('{')
+            && signatures.iter().all(|it| it.names().eq([name]));
+        is_bare.then(|| Self(vec![(Some(name.clone()), Given::Text(value.to_owned()))]))
+    }
+
     /// From such words with a shell's quoting, or from a JSON object.
     pub fn from_line(line: &str) -> Result<Self> {
         if line.trim_start().starts_with('{') {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use stampede::__admin::OriginOverride;
 use stampede::stats::Override;
 
 use crate::fleet::report::{Counts, Report};
@@ -15,6 +16,10 @@ pub struct Summary {
     pub processes: Vec<ProcessRow>,
     pub silent_processes: usize,
     pub overrides: Vec<Override>,
+    pub origin_overrides: Vec<OriginOverride>,
+    pub tag_invalidations: u64,
+    /// An estimate for a long outage of Redis.
+    pub outage_loads_per_second: f64,
     pub functions: Vec<FunctionRow>,
     pub origins: Vec<OriginRow>,
     pub hottest: Vec<KeyRow>,
@@ -48,6 +53,12 @@ pub struct FunctionRow {
     pub loads: u64,
     pub errors: u64,
     pub in_flight: u64,
+    pub audited: u64,
+    pub outdated: u64,
+    pub unchanged: u64,
+    pub changed: u64,
+    pub invalidations: u64,
+    pub sets: u64,
     pub calls_per_second: f64,
     pub loads_per_second: f64,
     pub errors_per_second: f64,
@@ -84,11 +95,19 @@ pub struct KeyRow {
 struct Activity {
     total: Counts,
     recent: Counts,
-    /// Calls, loads and errors.
-    per_second: [f64; 3],
+    /// Calls, loads, errors, and hits in memory.
+    per_second: [f64; 4],
 }
 
 impl Activity {
+    fn of_process(report: &Report, earlier: &[&Report]) -> Self {
+        let (mut activity, baseline) = (Self::default(), baseline(report, earlier));
+        for name in report.functions.keys() {
+            activity.add(name, report, baseline);
+        }
+        activity
+    }
+
     fn add(&mut self, name: &str, report: &Report, earlier: Option<&Report>) {
         let counts = &report.functions[name];
         self.total.combine(counts, u64::saturating_add);
@@ -100,11 +119,12 @@ impl Activity {
             recent.combine(before, u64::saturating_sub);
         }
         let seconds = (report.uptime_ms - earlier.uptime_ms) as f64 / 1e3;
-        for (rate, count) in
-            self.per_second
-                .iter_mut()
-                .zip([recent.calls, recent.loads, recent.errors])
-        {
+        for (rate, count) in self.per_second.iter_mut().zip([
+            recent.calls,
+            recent.loads,
+            recent.errors,
+            recent.memory_hits,
+        ]) {
             *rate += count as f64 / seconds;
         }
         self.recent.combine(&recent, u64::saturating_add);
@@ -135,10 +155,7 @@ fn baseline<'a>(report: &Report, earlier: &[&'a Report]) -> Option<&'a Report> {
 
 pub fn processes(reports: &[Report], earlier: &[&Report]) -> Vec<ProcessRow> {
     let row = |report: &Report| {
-        let (mut activity, baseline) = (Activity::default(), baseline(report, earlier));
-        for name in report.functions.keys() {
-            activity.add(name, report, baseline);
-        }
+        let activity = Activity::of_process(report, earlier);
         ProcessRow {
             host: report.host.clone(),
             pid: report.pid,
@@ -153,6 +170,17 @@ pub fn processes(reports: &[Report], earlier: &[&Report]) -> Vec<ProcessRow> {
         }
     };
     reports.iter().map(row).collect()
+}
+
+/// Without Redis, each call that memory does not answer is a load. So is the first after a copy's trust has ended,
+/// which it does after three quarters of `offline_ttl` on average.
+pub fn outage_loads(reports: &[Report], earlier: &[&Report]) -> f64 {
+    let of_process = |report: &Report| {
+        let [calls, _, _, memory_hits] = Activity::of_process(report, earlier).per_second;
+        let endings = report.entries as f64 / (0.75 * report.offline_ttl_ms.max(1) as f64 / 1e3);
+        calls - memory_hits + endings.min(memory_hits)
+    };
+    reports.iter().map(of_process).fold(0.0, |sum, it| sum + it)
 }
 
 /// The busiest first.
@@ -178,6 +206,13 @@ pub fn functions(reports: &[Report], earlier: &[&Report]) -> Vec<FunctionRow> {
         loads: activity.total.loads,
         errors: activity.total.errors,
         in_flight: activity.total.in_flight,
+        audited: activity.total.audited,
+        outdated: activity.total.outdated,
+        unchanged: activity.total.unchanged,
+        changed: activity.total.changed,
+        invalidations: activity.total.invalidations,
+        sets: activity.total.sets,
+
         calls_per_second: activity.per_second[0],
         loads_per_second: activity.per_second[1],
         errors_per_second: activity.per_second[2],
@@ -277,6 +312,21 @@ mod tests {
         ];
         let row = &functions(&reports, &[])[0];
         assert_eq!((row.load_p50_ms, row.load_p99_ms), (Some(1.0), Some(900.0)));
+    }
+
+    #[test]
+    fn an_outage_costs_the_hits_in_redis_and_a_load_for_each_copy_that_ends() {
+        let at = |uptime: u64, counts| {
+            let text = format!(
+                "process 0 {uptime} host 1 shop 0 0 900 connected 30000\nfunction f {counts} 0 0 0 0 0 "
+            );
+            Report::parse("a", text.as_bytes()).unwrap()
+        };
+        assert_eq!(
+            outage_loads(&[at(1000, "510 500 10")], &[&at(0, "0 0 0")]),
+            10.0 + 40.0
+        );
+        assert_eq!(outage_loads(&[at(1000, "5 5 0")], &[&at(0, "0 0 0")]), 5.0);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! `stampede top`: asks every process for a report, again and again, and shows them merged.
 
-mod merge;
+pub mod merge;
 mod screen;
 mod view;
 
@@ -64,6 +64,12 @@ impl<'a> Watcher<'a> {
             origins: merge::origins(reports),
             hottest: merge::hottest(reports),
             overrides: answers.state.control.overrides,
+            origin_overrides: answers.state.control.limits,
+            tag_invalidations: reports
+                .iter()
+                .map(|it| it.tag_invalidations)
+                .fold(0, u64::saturating_add),
+            outage_loads_per_second: merge::outage_loads(reports, &earlier),
         };
         self.rounds.push_back(answers.reports);
         if self.rounds.len() > ROUNDS {

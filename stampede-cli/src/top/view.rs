@@ -3,24 +3,36 @@
 use std::time::Duration;
 
 use super::merge::Summary;
-use crate::text::{clipped, count, duration, printable, table};
+use crate::commands::origins::describe_limits;
+use crate::text::{clipped, count, duration, percent, printable, rate, table};
 
 const LONGEST_LABEL: usize = 40;
 
 /// At most `height` lines. The tables share them equally, and each says how many rows it left out.
 pub fn lines(summary: &Summary, height: usize) -> Vec<String> {
-    let mut lines = vec![heading(summary)];
+    let outage = format!(
+        "a long outage of Redis would cause about {} loads/s",
+        rate(summary.outage_loads_per_second)
+    );
+    let mut lines = vec![heading(summary), outage];
     lines.extend(
         summary
             .overrides
             .iter()
             .map(|it| printable(&it.to_string())),
     );
+    lines.extend(
+        summary
+            .origin_overrides
+            .iter()
+            .map(|it| printable(&describe_limits(it))),
+    );
     let mut tables = vec![
         functions(summary),
         origins(summary),
         hottest(summary),
         processes(summary),
+        changes(summary),
     ];
     tables.retain(|table| table.len() > 1);
     // A table needs a gap, its head, a row and the count of the rest.
@@ -85,6 +97,35 @@ fn functions(summary: &Summary) -> Vec<String> {
             time(row.load_p50_ms),
             time(row.load_p99_ms),
         ]
+    });
+    table(&head, 1, &rows.collect::<Vec<_>>())
+}
+
+fn changes(summary: &Summary) -> Vec<String> {
+    let head = [
+        "function",
+        "unchanged",
+        "changed",
+        "invalidations",
+        "sets",
+        "audited",
+        "outdated",
+    ];
+    let rows = summary.functions.iter().filter_map(|row| {
+        let counts = [
+            row.unchanged,
+            row.changed,
+            row.invalidations,
+            row.sets,
+            row.audited,
+            row.outdated,
+        ];
+        (counts != [0; 6]).then(|| {
+            [row.name.clone()]
+                .into_iter()
+                .chain(counts.map(|it| it.to_string()))
+                .collect()
+        })
     });
     table(&head, 1, &rows.collect::<Vec<_>>())
 }
@@ -159,14 +200,6 @@ fn processes(summary: &Summary) -> Vec<String> {
         ]
     });
     table(&head, 3, &rows.collect::<Vec<_>>())
-}
-
-fn rate(per_second: f64) -> String {
-    format!("{per_second:.*}", usize::from(per_second < 100.0))
-}
-
-fn percent(share: Option<f64>) -> String {
-    share.map_or("-".into(), |share| format!("{:.1}%", share * 100.0))
 }
 
 fn time(milliseconds: Option<f64>) -> String {

@@ -190,10 +190,7 @@ fn show_says_when_any_invalidation_would_end_a_value() {
     service.call("wide", 1);
     service.call("page", 1);
     assert_has(&shop.ok("show wide key=1"), "any invalidation ends it");
-    assert_has(
-        &shop.ok("show shop::page id=1"),
-        "3 keys, tags and functions",
-    );
+    assert_has(&shop.ok("show shop::page id=1"), "uses     shop::user");
 }
 
 #[test]
@@ -389,4 +386,35 @@ fn every_command_works_under_the_documented_acl_even_without_pub_sub() {
         let login = crate::doctor::add_user(&server, restriction);
         every_command_works(&login);
     }
+}
+
+#[test]
+fn each_line_is_a_key_however_it_ends_and_a_sole_argument_needs_no_name() {
+    let (_server, shop) = deploy();
+    let mut service = shop.start();
+    let names = ["ada", "O'Brien & son", "YQ=="];
+    for input in [
+        "name=ada\rname=\"O'Brien & son\"\rname=YQ==\r",
+        "ada\r\nO'Brien & son\r\n\"YQ==\"",
+        "ada\rO'Brien & son\rYQ==",
+    ] {
+        let old = names.map(|name| service.call("named", name));
+        assert_has(
+            &shop.feed("invalidate shop::named --stdin", input).out,
+            "3 keys of shop::named; Redis held 3 entries",
+        );
+        names
+            .iter()
+            .zip(old)
+            .for_each(|(name, old)| drop(service.reloads("named", name, &old)));
+    }
+    assert_has(
+        &shop.feed("invalidate shop::named --stdin", "nmae=ada").err,
+        "did you mean `name`?",
+    );
+    service.call("direct", 7);
+    assert_has(
+        &shop.feed("invalidate shop::direct --stdin", "7\n 8\n").out,
+        "2 keys of shop::direct; Redis held 1 entry",
+    );
 }

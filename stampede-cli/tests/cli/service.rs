@@ -82,6 +82,20 @@ async fn missing(id: u64) -> Option<u64> {
     None
 }
 
+#[cached(name = "shop::named", ttl = "1h")]
+async fn named(name: &str) -> u64 {
+    load()
+}
+
+#[cached(name = "shop::rate", ttl = "1h", origin = BANK, retry_after = |_| Some(Duration::from_secs(3000)))]
+async fn ask_the_bank(is_busy: bool) -> std::io::Result<u64> {
+    if is_busy {
+        Err(std::io::Error::other("429"))
+    } else {
+        Ok(load())
+    }
+}
+
 struct Repository {
     region: &'static str,
 }
@@ -179,6 +193,8 @@ async fn obey(cache: &Cache, name: &str, argument: Value) -> Value {
                     .unwrap()
             )
         }
+        "named" => json!(named(&read::<String>(argument)).await),
+        "ask the bank" => json!(ask_the_bank(read(argument)).await.is_ok()),
         "missing" => json!(missing(read(argument)).await),
         "as another build" => {
             let rules = Rules::new(Duration::from_secs(3600));

@@ -20,7 +20,7 @@ fn an_unknown_or_bad_variable_is_named() {
             "`STAMPEDE_MEMORY_LIMT` is not a setting of stampede: did you mean `STAMPEDE_MEMORY_LIMIT`?",
         ),
         ("lease", "3", "`STAMPEDE_LEASE` has no unit"),
-        ("redis_url", "", "`STAMPEDE_REDIS_URL` is empty"),
+        ("redis", "localhost", "`STAMPEDE_REDIS` is not a setting"),
         (
             "tls_client_key",
             "-----BEGIN",
@@ -38,6 +38,10 @@ fn variables_are_read_as_env_files_and_kubernetes_leave_them() {
     let shop = (shop
         .with("redis_url", &format!("\"{}\"\r", server.url()))
         .with("namespace", " 'shop' "))
+    .with("tls_ca", "")
+    .with("redis_cluster", "")
+    .with("version", "0.2")
+    .with("port", "udp://10.0.0.1:53")
     .with("redis_service_host", "redis")
     .with("redis_port", "tcp://redis:6379")
     .with("redis_port_6379_tcp_proto", "tcp");

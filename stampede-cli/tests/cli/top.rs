@@ -149,7 +149,7 @@ fn the_live_view_follows_the_fleet_through_an_outage_and_restores_the_terminal()
         .screen_mut()
         .set_size(cells(14), cells(30));
     pty.resize(pty_process::Size::new(14, 30)).unwrap();
-    shows("and 2 more");
+    shows("and 3 more");
     shows("…");
 
     server.kill();

@@ -15,6 +15,8 @@ use crate::one_item::List;
 pub fn function(batch: &Cached, one: &Cached, list: &List) -> ItemFn {
     let private = private(one);
     let types = identity::types(one, &one.function.returns);
+    let [new_batch, checked_types] =
+        [code!(__batch), code!(__types)].map(|it| with_checked_key(one, list, it));
     let identity = identity::identity(one);
     let (others, cache) = (key::of_other_arguments(one), key::cache(one));
     let key = key::of_item(one, code!(__item));
@@ -35,7 +37,8 @@ pub fn function(batch: &Cached, one: &Cached, list: &List) -> ItemFn {
             #others
             let __cache = { #cache ::core::clone::Clone::clone(__cache) };
             let __items = #items;
-            let mut __batch = #private::Batch::new(#returns::map(::core::iter::ExactSizeIterator::len(&__items)));
+            let __batch = #private::Batch::new(#returns::map(::core::iter::ExactSizeIterator::len(&__items)));
+            let mut __batch = #new_batch;
             for (__index, __item) in ::core::iter::Iterator::enumerate(__items) {
                 if #private::should_yield(__index) {
                     #private::yield_now().await;
@@ -50,6 +53,7 @@ pub fn function(batch: &Cached, one: &Cached, list: &List) -> ItemFn {
                 ::core::result::Result::Err(__batch) => __batch,
             };
             #errors
+            let __types = #checked_types;
             #load
         };
         #returns::join(__load.await)
@@ -69,7 +73,9 @@ pub fn function(batch: &Cached, one: &Cached, list: &List) -> ItemFn {
 pub fn single(one: &Cached) -> Option<ItemFn> {
     let private = private(one);
     let (item, load) = (one.item()?, load::batch_future(one));
+    let types = with_checked_key(one, one.list.as_ref()?, code!(__types));
     let load = code!({
+        let __types = #types;
         let mut __batch = #private::Batch::new(#private::OneValue(::core::option::Option::None));
         __batch.miss(&#item, __call);
         __batch.gather(&__others);
@@ -103,4 +109,11 @@ fn single_with_body(one: &Cached, body: TokenStream) -> Option<ItemFn> {
     );
     item.attrs.push(parse_quote!(#[doc = #doc]));
     Some(item)
+}
+
+/// The value, whose type is lost after one error if the map's key is not the item.
+fn with_checked_key(one: &Cached, list: &List, value: TokenStream) -> TokenStream {
+    let (returns, private) = (&list.returns, private_at(one, &list.returns));
+    let collection = list.collection();
+    code_at!(returns => #private::MapProbe::<<#collection as #private::ItemList>::Item, #returns>::PROBE.checked(#value))
 }

@@ -65,15 +65,17 @@ pub fn identity(cached: &Cached) -> TokenStream {
     }
 }
 
-/// The setting that says how values are encoded or, where they never are, how they are weighed.
+/// The setting that says how values are encoded or, where they never are, how they are weighed and compared.
 fn codec(cached: &Cached) -> TokenStream {
     let returns = &cached.function.returns;
     if cached.options.tier() == Tier::Memory {
+        let equality = code!(__types.comparer_probe().by_equality());
         return match cached.options.weight {
-            Some(_) => TokenStream::new(),
+            // Its `Serialize` may be slow, or take a lock.
+            Some(_) => code!(.comparer(#equality)),
             None => {
                 let weigher = code_at!(returns => __types.weight_probe().weigher());
-                code!(.weigher(#weigher))
+                code!(.weigher(#weigher).comparer(__types.comparer_probe().and_by_serialized_form(#equality)))
             }
         };
     }

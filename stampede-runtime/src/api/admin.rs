@@ -9,7 +9,7 @@ use super::rules::Rules;
 use crate::base::digest::Digest;
 use crate::encoding::key::Key;
 pub use crate::encoding::outline::Outliner;
-pub use crate::model::control::{Control, escape, unescape};
+pub use crate::model::control::{Control, OriginOverride, escape, unescape};
 use crate::model::error::Error;
 use crate::model::invalidation::{Change, Invalidation};
 pub use crate::model::names::nearest;

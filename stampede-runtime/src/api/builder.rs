@@ -9,7 +9,7 @@ use super::cache::Cache;
 use crate::base::clock::{Clock, FOREVER};
 use crate::engine;
 use crate::model::error::Error;
-use crate::model::settings::Settings;
+use crate::model::settings::{Audits, Settings};
 use crate::redis::Target;
 
 const MAX_NAMESPACE: usize = 256;
@@ -81,6 +81,15 @@ impl CacheBuilder {
         self
     }
 
+    /// The share of hits, from 0 to 1, for which the body runs too, to find values that are outdated. Zero by default.
+    ///
+    /// A process audits at most one hit a second for each function, and only when a permit is free. The caller gets the
+    /// cached value whatever becomes of the load. [`FunctionStats`](crate::stats::FunctionStats) has the counts.
+    pub fn audit(mut self, share: f64) -> Self {
+        self.settings.audits = Audits::Share(share);
+        self
+    }
+
     /// Makes the cache. This needs no runtime and does no I/O: the first use connects.
     ///
     /// # Errors
@@ -110,6 +119,9 @@ impl CacheBuilder {
             return Err(Error::config(format_args!(
                 "`{name}` must be at least 1 ms"
             )));
+        }
+        if matches!(settings.audits, Audits::Share(share) if !(0.0..=1.0).contains(&share)) {
+            return Err(Error::config("`audit` is a share of the hits, from 0 to 1"));
         }
         if settings.memory_limit == 0 {
             return Err(Error::config(

@@ -13,7 +13,7 @@ use crate::engine::Engine;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::invalidation::Invalidation;
 use crate::model::names::find_named;
-use crate::stats::Stats;
+use crate::stats::{Count, Stats};
 
 /// A cache: memory, and Redis if it was given one. Cloning it is cheap, and clones share all.
 ///
@@ -87,6 +87,7 @@ impl Cache {
     ) -> impl Future<Output = Result<(), Error>> + Send {
         let scopes: Vec<_> = tags
             .into_iter()
+            .inspect(|_| self.0.count_tag_invalidation())
             .map(|tag| self.0.tag_scope(tag.as_ref()))
             .collect();
         async move {
@@ -116,6 +117,11 @@ impl Cache {
     /// errors of it or ends in it. Any other unknown name may be a function that is yet to be called.
     pub async fn clear_function(&self, name: impl AsRef<str>) -> Result<(), Error> {
         let name = name.as_ref();
+        let functions = self.0.registry.functions();
+        functions
+            .iter()
+            .filter(|it| *it.name == *name)
+            .for_each(|it| it.counters.add(Count::Invalidation));
         // Another program may have a function of just this name.
         self.invalidate_scope(self.0.function_scope(name)).await?;
         let known = self.0.function_names(name).await;

@@ -21,6 +21,7 @@ use crate::engine::function::{Instance, MAX_NAME};
 use crate::engine::identity::Definition;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::policy::Tier;
+use crate::stats::Count;
 
 /// Covariant, so that a key declared with `&'static str` in it takes any `&str`.
 type KeyType<K> = PhantomData<fn() -> Box<K>>;
@@ -198,6 +199,7 @@ impl<K: ?Sized, V: Clone + Send + Sync + 'static> Function<K, V> {
     ///
     /// As for [`Address::invalidate`](crate::Address::invalidate).
     pub async fn clear(&self) -> Result<(), Error> {
+        self.instance.function.counters.add(Count::Invalidation);
         self.cache
             .invalidate_scope(self.instance.function.scope)
             .await

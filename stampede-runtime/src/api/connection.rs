@@ -46,6 +46,18 @@ impl CacheBuilder {
         self
     }
 
+    /// The user, as if it stood in each URL.
+    pub fn redis_user(mut self, user: impl AsRef<str>) -> Self {
+        self.target.user = Some(user.as_ref().trim().to_owned());
+        self
+    }
+
+    /// The password, as if it stood in each URL. It needs no escapes.
+    pub fn redis_password(mut self, password: impl Into<String>) -> Self {
+        self.target.password = Some(password.into());
+        self
+    }
+
     /// Logs in with what `source` returns, in place of the URL's login: for tokens that expire, as
     /// those of AWS IAM and Microsoft Entra do. Sentinels keep the logins of their URLs.
     ///

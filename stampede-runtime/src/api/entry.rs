@@ -18,6 +18,7 @@ use crate::model::error::{Error, ErrorKind};
 use crate::model::invalidation::{Change, Invalidation};
 use crate::model::refusal::Refusal;
 use crate::model::value::{AnyValue, Value};
+use crate::stats::Count;
 
 /// One key of a function that returns `R`. The function that `entry = ..` emits gives you one.
 ///
@@ -144,6 +145,7 @@ impl<R> ValueEntry<R> {
 
     async fn set_as<V: Value>(&self, value: V) -> Result<(), Error> {
         if self.stores::<V>() {
+            self.count(Count::Set);
             entry::set(&self.call, AnyValue::to_keep(&value)).await
         } else {
             self.invalidate().await
@@ -155,7 +157,11 @@ impl<R> ValueEntry<R> {
         test: impl Fn(&V) -> bool + Sync,
     ) -> Result<bool, Error> {
         let test = |value: &AnyValue| self.stores::<V>() && value.with(&test) == Some(true);
-        entry::invalidate_if(&self.call, &test).await
+        let result = entry::invalidate_if(&self.call, &test).await;
+        if result != Ok(false) {
+            self.count(Count::Invalidation);
+        }
+        result
     }
 
     pub(super) fn call_for<V: 'static>(&self) -> Option<Arc<Call>> {
@@ -241,10 +247,16 @@ impl Address {
     ///
     /// As for [`invalidate`](Self::invalidate).
     pub async fn clear_function(&self) -> Result<(), Error> {
+        self.count(Count::Invalidation);
         self.cache.invalidate_scope(self.function.scope).await
     }
 
+    pub(super) fn count(&self, count: Count) {
+        self.function.counters.add(count);
+    }
+
     async fn change(&self, change: Change) -> Result<(), Error> {
+        self.count(Count::Invalidation);
         self.cache
             .0
             .invalidate(vec![self.invalidation(change)?])
@@ -267,6 +279,27 @@ impl Address {
     }
 }
 
+#[diagnostic::on_unimplemented(
+    message = "an `Address` can only be invalidated or expired",
+    label = "this needs an `Entry`",
+    note = "the entry function gives an `Address` because the `ttl`, a tag or another rule reads a skipped argument",
+    note = "put that argument in the key, or call `invalidate()` in place of this"
+)]
+#[doc(hidden)]
+pub trait NeedsEntry {}
+
+// Without any implementation, rustc would advise the user to write one.
+#[diagnostic::do_not_recommend]
+impl NeedsEntry for std::convert::Infallible {}
+
+impl Address {
+    /// No call of it compiles. Its result cannot be inferred, so that rustc reports nothing further.
+    #[doc(hidden)]
+    pub fn set<V: NeedsEntry, Unknown>(&self, _: V) -> Unknown {
+        unreachable!("no value is `Infallible`")
+    }
+}
+
 /// As [`Address::invalidate`] for each, in as few round trips as can be. It takes entries, addresses, or
 /// references to them.
 ///
@@ -279,6 +312,7 @@ pub fn invalidate_all(
     let (mut by_cache, mut result) = (Vec::<(Cache, Vec<_>)>::new(), Ok(()));
     for entry in entries {
         let address = entry.as_ref();
+        address.count(Count::Invalidation);
         match (
             address.invalidation(Change::Invalidate),
             by_cache

@@ -21,6 +21,7 @@
 //! # }
 //! ```
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use tokio::runtime::Handle;
@@ -29,6 +30,7 @@ use super::builder::CacheBuilder;
 use super::cache::Cache;
 use super::default;
 use crate::model::error::Error;
+use crate::model::settings::Audits;
 
 /// Keeps a test's cache in place. It dereferences to that cache.
 #[derive(Debug)]
@@ -43,6 +45,19 @@ pub struct Guard(Cache);
 #[track_caller]
 pub fn fresh() -> Guard {
     fresh_from(Cache::builder()).expect("the default settings are valid")
+}
+
+/// As [`fresh`], and the body runs for every hit too. If it gives another value and no invalidation follows, the
+/// test fails as the guard is dropped, with the function, the key's label and the fields that differ.
+///
+/// # Panics
+///
+/// Outside a tokio runtime.
+#[track_caller]
+pub fn audited() -> Guard {
+    let mut builder = Cache::builder();
+    builder.settings.audits = Audits::EveryHit;
+    fresh_from(builder).expect("the default settings are valid")
 }
 
 /// Gives the test no cache: every call runs its body.
@@ -83,5 +98,16 @@ impl Deref for Guard {
 impl Drop for Guard {
     fn drop(&mut self) {
         default::remove_override(&self.0);
+        let outdated: BTreeSet<_> = self.0.0.outdated_hits().into_iter().collect();
+        if outdated.is_empty() {
+            return;
+        }
+        let message = format!(
+            "{}\nA write has changed it and not invalidated it.",
+            Vec::from_iter(outdated).join("\n")
+        );
+        // The test's own assertion may have failed because of it.
+        assert!(std::thread::panicking(), "{message}");
+        eprintln!("{message}");
     }
 }

@@ -10,6 +10,7 @@ use crate::engine::call::Call;
 use crate::engine::write::OpenWrite;
 use crate::model::invalidation::{ANY_SCOPE, Change, Invalidation};
 use crate::model::value::{AnyValue, Value};
+use crate::stats::Count;
 
 /// What a commit will change. [`Cache::write`] gives you one, and `run` carries it out.
 ///
@@ -81,8 +82,12 @@ impl<V, S: Stores<V>> Stores<V> for &S {
 
 impl<S> Write<S> {
     /// Adds a key to invalidate. It takes an entry, an address, or a reference to either.
-    pub fn entry(mut self, entry: impl AsRef<Address>) -> Self {
-        let address = entry.as_ref();
+    pub fn entry(self, entry: impl AsRef<Address>) -> Self {
+        self.address(entry.as_ref(), Count::Invalidation)
+    }
+
+    fn address(mut self, address: &Address, count: Count) -> Self {
+        address.count(count);
         let known = self
             .targets
             .iter()
@@ -106,6 +111,7 @@ impl<S> Write<S> {
     /// Adds a tag to invalidate.
     pub fn tag(mut self, tag: impl AsRef<str>) -> Self {
         let (cache, targets) = &mut self.targets[0];
+        cache.0.count_tag_invalidation();
         let scope = cache.0.tag_scope(tag.as_ref());
         targets.push(scope.map_or_else(|_| uncached(), Invalidation::of_scope));
         self
@@ -124,7 +130,7 @@ impl<S> Write<S> {
             targets,
             mut values,
             ..
-        } = self.entry(entry);
+        } = self.address(entry.as_ref(), Count::Set);
         values.extend(slot.map(|EntrySlot(call)| (call, AnyValue::to_keep(&value))));
         Write {
             targets,

@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{self, Poll};
 use std::time::Duration;
@@ -42,6 +43,7 @@ pub(crate) struct Loaded {
 }
 
 /// What the engine may know of an error.
+#[derive(Default)]
 pub(crate) struct BodyError {
     /// `None` if the body ran in its caller's task, which keeps the error.
     pub own: Option<OwnError>,
@@ -56,6 +58,8 @@ pub(super) struct BodyRun {
     pub items: Vec<AnyValue>,
     pub context: Arc<Context>,
     pub span: Span,
+    /// A panic of the body is taken for an error.
+    pub catches_panics: bool,
     /// It is held until the body has been dropped.
     pub _permit: Option<Arc<Permit>>,
 }
@@ -122,9 +126,15 @@ impl Body {
             Self::InCaller(handoff) => handoff,
             Self::Owned(body) | Self::InRefresh(body, _) => {
                 let future = body.future(std::mem::take(&mut run.items));
-                return context::within(run.context.clone(), future)
-                    .instrument(run.span.clone())
-                    .await;
+                let future =
+                    context::within(run.context.clone(), future).instrument(run.span.clone());
+                return match run.catches_panics {
+                    true => AssertUnwindSafe(future)
+                        .catch_unwind()
+                        .await
+                        .unwrap_or_else(|_| Err(BodyError::default())),
+                    false => future.await,
+                };
             }
         };
         struct Reset<'a>(&'a Mutex<Handoff>);
@@ -198,7 +208,10 @@ impl InCaller for Turns {
             if let Some(run) = &self.run {
                 let result = {
                     let _entered = (run.context.enter(), run.span.enter());
-                    body(Step::Poll(task, &run.items))
+                    match run.catches_panics {
+                        true => poll_catching(body, Step::Poll(task, &run.items)),
+                        false => body(Step::Poll(task, &run.items)),
+                    }
                 };
                 has_failed = matches!(result, Some(Err(_)));
                 result
@@ -260,6 +273,12 @@ impl Turns {
         self.run = Some(run);
         None
     }
+}
+
+#[inline(never)]
+fn poll_catching(body: &mut Stepper<'_>, step: Step<'_, '_>) -> Option<BodyResult> {
+    catch_unwind(AssertUnwindSafe(|| body(step)))
+        .unwrap_or_else(|_| Some(Err(BodyError::default())))
 }
 
 /// The old state is dropped after the lock is released.

@@ -16,6 +16,7 @@ use crate::base::digest::Digest;
 use crate::encoding::key::{Key, KeyProblem};
 use crate::local::{MapKey, Rank, Scopes};
 use crate::model::error::{Error, ErrorKind};
+use crate::model::expiry::Expiry;
 use crate::model::invalidation::{ANY_SCOPE, Change, Dependencies, Invalidation, Snapshot};
 use crate::model::origin::Limits;
 use crate::model::policy::{Policy, Tier};
@@ -35,6 +36,13 @@ pub enum Mode {
     Forced,
     /// Run the body and touch no cache.
     Bypass,
+}
+
+/// What a call is to do besides serving a copy.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Due {
+    Refresh,
+    Audit,
 }
 
 /// [`Errors`](crate::Errors), whatever their type.
@@ -79,11 +87,11 @@ pub(crate) struct Call {
     local_only: bool,
     pub(super) key: MapKey,
     pub address: Digest,
-    variant: Digest,
+    pub(super) variant: Digest,
     pub(super) tags: Vec<Digest>,
     pub(super) label: Option<Arc<str>>,
-    /// A value from memory that this call is to serve and refresh.
-    pub(super) due: Option<Box<CachedValue>>,
+    /// A value from memory that this call is to serve, and what else is due.
+    pub(super) due: Option<Box<(CachedValue, Due)>>,
     /// What a batch's body is given to load it.
     pub item: Option<AnyValue>,
     /// Calls that have the same key here may share a run of the body. With it, the hash of its item.
@@ -104,7 +112,7 @@ impl Call {
         instance: &Arc<Instance>,
         key: &Key,
         mode: Mode,
-        due: Option<Box<CachedValue>>,
+        due: Option<Box<(CachedValue, Due)>>,
     ) -> Arc<Self> {
         let (arguments, hashed) = key.parts().unwrap_or_default();
         match key.problem() {
@@ -238,6 +246,18 @@ impl Call {
             .is_some_and(|context| context.refreshes)
     }
 
+    /// What operators' overrides leave of a value's expiry.
+    pub(super) fn overridden(
+        &self,
+        expiry: Expiry,
+        dependencies: &Dependencies,
+        arrived: Time,
+    ) -> Option<Expiry> {
+        self.engine
+            .overrides
+            .limit(expiry, self.scopes(dependencies), arrived)
+    }
+
     pub(super) fn note_wait(&self) {
         self.function()
             .counters
@@ -315,17 +335,17 @@ impl Call {
             &*self.function().name,
             tracing::field::display(self.address),
         );
+        // `tracing-opentelemetry` takes a span's status from the last field.
+        macro_rules! span {
+            ($($start:tt)*) => {
+                tracing::info_span!(target: "stampede", $($start)*, function, key, otel.status_code = tracing::field::Empty)
+            };
+        }
         let span = match (refresh, own_task) {
-            (false, false) => return tracing::info_span!(target: "stampede", "load", function, key),
-            (true, false) => {
-                return tracing::info_span!(target: "stampede", "refresh", function, key);
-            }
-            (false, true) => {
-                tracing::info_span!(target: "stampede", parent: None, "load", function, key)
-            }
-            (true, true) => {
-                tracing::info_span!(target: "stampede", parent: None, "refresh", function, key)
-            }
+            (false, false) => return span!("load"),
+            (true, false) => return span!("refresh"),
+            (false, true) => span!(parent: None, "load"),
+            (true, true) => span!(parent: None, "refresh"),
         };
         span.follows_from(Span::current());
         span

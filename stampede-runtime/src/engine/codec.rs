@@ -1,6 +1,6 @@
 //! Codecs whose type of value the engine does not know.
 
-use crate::encoding::codec::{Codec, Unreadable, Unshareable};
+use crate::encoding::codec::{Codec, Comparer, Unreadable, Unshareable};
 use crate::model::refusal::Refusal;
 use crate::model::value::{AnyValue, Value};
 
@@ -43,5 +43,25 @@ impl<V: Value> AnyCodec for Codec<V> {
 
     fn decode(&self, bytes: &[u8]) -> Result<AnyValue, Unreadable> {
         self.decode(bytes).map(AnyValue::new)
+    }
+}
+
+/// A [`Comparer`], whatever its type of value. It is also given negative errors.
+pub(crate) trait AnyComparer: Send + Sync {
+    fn digest(&self, value: &AnyValue) -> Option<u64>;
+    fn difference(&self, one: &AnyValue, other: &AnyValue) -> Option<Vec<&'static str>>;
+}
+
+impl<V: Value> AnyComparer for Comparer<V> {
+    fn digest(&self, value: &AnyValue) -> Option<u64> {
+        value.with(|value| self.digest(value))?
+    }
+
+    fn difference(&self, one: &AnyValue, other: &AnyValue) -> Option<Vec<&'static str>> {
+        let of_values = one
+            .with(|one| other.with(|other| self.difference(one, other)))
+            .flatten();
+        of_values
+            .unwrap_or_else(|| (one.is_value_or(None) || other.is_value_or(None)).then(Vec::new))
     }
 }

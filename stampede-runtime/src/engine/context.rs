@@ -34,6 +34,8 @@ pub(crate) struct Context {
     pub is_after_write: bool,
     /// Every call, at any depth, is forced.
     pub refreshes: bool,
+    /// In an audit: the inner keys that it has audited too.
+    pub audited: Option<Arc<Mutex<foldhash::HashSet<Digest>>>>,
     /// Set while a body is asked what its key comes out as in another task.
     pub key_check: Option<Arc<OnceLock<Option<Vec<u8>>>>>,
 }
@@ -168,6 +170,11 @@ impl Collector {
 }
 
 impl Inputs {
+    /// Whether none of them is known to be old, or may have missed an invalidation.
+    pub fn are_current(&self) -> bool {
+        !self.expired && self.unverified_until.is_none()
+    }
+
     /// What is left of the expiry of a value that was made from these.
     pub fn limit(&self, expiry: Expiry) -> Expiry {
         let expiry = Expiry {

@@ -33,7 +33,7 @@ pub fn still_valid(call: &Call, cached: CachedValue) -> Option<CachedValue> {
         cached.confirmed,
         call.function().trust(call.address),
     )?;
-    let expiry = call.function().overridden(expiry, call.arrived)?;
+    let expiry = call.overridden(expiry, &cached.dependencies, call.arrived)?;
     let readable = cached.value.is_value_or(call.errors.negative_type);
     (readable && call.now() < expiry.kept.min(trusted_until))
         .then_some(CachedValue { expiry, ..cached })

@@ -64,7 +64,15 @@ pub(super) async fn set_unless(call: &Call, value: AnyValue, rivals: Rivals) -> 
     if let Some(refusal) = call.refusal {
         return Err(Error::new(ErrorKind::Limit, refusal));
     }
-    let (engine, now) = (&call.engine, call.now());
+    let engine = &call.engine;
+    let invalidation = || vec![call.invalidation(Change::Invalidate)];
+    let announce = |delete| engine.announce(invalidation(), delete, rivals.author);
+    let unfinished = PendingInvalidation::new(engine, invalidation());
+    // A refresh that takes the lock just after this must find the write in the log. `lag.rs` says why.
+    let is_logged = engine.settings.replica_lag.is_zero()
+        || call.redis().is_none()
+        || announce(false).await.is_ok();
+    let now = call.now();
     // No load was timed, so XFetch goes by the last one.
     let load_time = copies::with_copy(call, |copy| copy.load_time()).unwrap_or_default();
     let load = Load {
@@ -76,18 +84,16 @@ pub(super) async fn set_unless(call: &Call, value: AnyValue, rivals: Rivals) -> 
         inputs: Default::default(),
     };
     let (mut cached, admission) = commit::admit(call, value, &load);
-    let invalidation = || vec![call.invalidation(Change::Invalidate)];
-    let announce = |delete| engine.announce(invalidation(), delete, rivals.author);
     let has_rivals = |cached: &CachedValue| {
         engine
             .invalidations
             .has_rivals(call.scopes(&cached.dependencies), rivals)
     };
-    let (Admission::Keep(weight), false) = (admission, has_rivals(&cached)) else {
+    let (Admission::Keep(weight), false) = (admission, !is_logged || has_rivals(&cached)) else {
+        unfinished.take();
         return announce(true).await;
     };
 
-    let unfinished = PendingInvalidation::new(engine, invalidation());
     let is_written = match call.redis() {
         Some(redis) => write(call, redis, &cached, admission).await,
         None => false,

@@ -3,18 +3,19 @@
 use std::fmt::Display;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 use tokio::runtime::Id;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::answer::Outcome;
-use super::codec::{AnyCodec, Weigher};
+use super::codec::{AnyCodec, AnyComparer, Weigher};
 use super::flight::Flights;
 use super::identity::Identity;
 use super::limiter::Limit;
 use super::pool::Pool;
+use super::sampler::Sampler;
 use crate::base::clock::{AtomicTime, Time, scaled};
 use crate::base::digest::Digest;
 use crate::base::driver;
@@ -25,7 +26,8 @@ use crate::local::{CachedItem, Invalidations};
 use crate::model::expiry::Expiry;
 use crate::model::policy::Tier;
 use crate::model::refusal::Refusal;
-use crate::stats::{Counters, FunctionStats};
+use crate::model::settings::Settings;
+use crate::stats::{Counters, Findings, FunctionStats};
 
 /// The longest name of a function, in bytes.
 pub(crate) const MAX_NAME: usize = 1024;
@@ -42,15 +44,17 @@ pub(crate) struct FunctionState {
     /// For how long after the last heartbeat a fresh copy is served with no further check, as an
     /// offset. `Time::MIN` under an override.
     pub(super) unchecked_for: AtomicTime,
-    /// Its `offline_ttl`, and an operator's `ttl` or else `Time::MAX`, as offsets.
+    pub(super) sampler: Sampler,
+    findings: Mutex<Findings>,
+    /// As an offset.
     offline_ttl: AtomicTime,
-    ttl_override: AtomicTime,
-    paused: AtomicBool,
+    /// An operator's override may concern its values.
+    is_overridden: AtomicBool,
     /// Its `max_concurrency`.
     pub(super) limit: OnceLock<Arc<Limit>>,
     /// Its room for refreshes. Each runtime has its own, so one that stands still stops no other.
     refreshes: Mutex<foldhash::HashMap<Id, Weak<Semaphore>>>,
-    /// The place and variant of each instance. Changes to the three settings above hold this lock too.
+    /// The place and variant of each instance. Changes to `unchecked_for` hold this lock too.
     members: Mutex<Vec<(&'static str, Digest)>>,
     /// The flights of all its instances.
     pub(super) flights: Arc<Flights<Outcome>>,
@@ -71,6 +75,7 @@ pub(crate) struct Instance {
     pub(super) outliner: Mutex<Outliner>,
     pub(super) codec: Option<Arc<dyn AnyCodec>>,
     pub(super) weigher: Option<Arc<dyn Weigher>>,
+    pub(super) comparer: Option<Arc<dyn AnyComparer>>,
     pub(super) pool: Pool,
     /// Whether Redis had a value at the last look. It decides how the next look begins.
     pub(super) found_last: AtomicBool,
@@ -87,15 +92,17 @@ impl FunctionState {
         item.revalidate(invalidations, self.scope, || self.trust(item.address))
     }
 
-    pub(super) fn new(name: &str, scope: Digest, offline_ttl: Duration) -> Self {
+    pub(super) fn new(name: &str, scope: Digest, settings: &Settings) -> Self {
+        let offline_ttl = settings.offline_ttl;
         Self {
             name: name.into(),
             scope,
             counters: Counters::new(name),
             unchecked_for: AtomicTime::new(offset(offline_ttl / 2)),
             offline_ttl: AtomicTime::new(offset(offline_ttl)),
-            ttl_override: AtomicTime::new(Time::MAX),
-            paused: AtomicBool::new(false),
+            is_overridden: AtomicBool::new(false),
+            sampler: Sampler::new(settings.audits),
+            findings: Mutex::default(),
             limit: OnceLock::new(),
             refreshes: Mutex::default(),
             members: Mutex::default(),
@@ -136,19 +143,12 @@ impl FunctionState {
         }
     }
 
-    /// Applies an operator's pause or lower `ttl`, or with `false` and `None` ends them.
-    pub fn set_override(&self, paused: bool, ttl: Option<Duration>) {
-        self.configure(|| {
-            self.paused.store(paused, SeqCst);
-            self.ttl_override.set(ttl.map_or(Time::MAX, offset));
-        });
+    pub(super) fn set_overridden(&self, is_overridden: bool) {
+        self.configure(|| self.is_overridden.store(is_overridden, SeqCst));
     }
 
-    /// What an override leaves of a value's expiry, for a call that arrived at this time.
-    pub(super) fn overridden(&self, expiry: Expiry, arrived: Time) -> Option<Expiry> {
-        let predates_call = expiry.loaded <= arrived;
-        (!(self.paused.load(Relaxed) && predates_call))
-            .then(|| expiry.fresh_until(expiry.loaded.offset_by(self.ttl_override.get())))
+    pub(super) fn findings(&self) -> MutexGuard<'_, Findings> {
+        locked(self.findings.lock())
     }
 
     pub(super) fn is_contested(&self) -> bool {
@@ -223,7 +223,7 @@ impl FunctionState {
     fn configure(&self, change: impl FnOnce()) {
         let _one_at_a_time = locked(self.members.lock());
         change();
-        let overridden = self.paused.load(SeqCst) || self.ttl_override.get() < Time::MAX;
+        let overridden = self.is_overridden.load(SeqCst);
         let half = offset(self.offline_ttl.get().since(Time::default()) / 2);
         self.unchecked_for
             .set(if overridden { Time::MIN } else { half });
@@ -251,6 +251,7 @@ impl Instance {
                 .map(|codec| codec as _)
                 .or(identity.weigher.clone()),
             codec,
+            comparer: identity.comparer.clone(),
             pool: Pool::default(),
             found_last: AtomicBool::new(false),
             largest_value: AtomicUsize::new(0),

@@ -4,7 +4,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use super::call::{Call, Mode};
+use super::call::{Call, Due, Mode};
 use super::context;
 use super::function::{FunctionState, Instance};
 use super::state::Engine;
@@ -70,6 +70,7 @@ fn is_plain_hit(
     let heard_at = invalidations.heard_at();
     let is_current = || item.is_fresh_and_checked(invalidations.snapshot(), soon);
     soon < heard_at.offset_by(function.unchecked_for.get())
+        && soon < function.sampler.due.get()
         && policy.is_none_or(|policy| soon < item.loaded + policy.ttl(item.negative))
         && !context::is_active()
         && (is_current() || {
@@ -80,21 +81,25 @@ fn is_plain_hit(
         })
 }
 
-/// The full check. `false` sends the call on, with `due` set if it is to refresh the item.
+/// The full check. `false` sends the call on, with `due` set if it is to refresh or audit the item.
 #[inline(never)]
 fn examine(
     engine: &Engine,
     function: &FunctionState,
     item: &CachedItem,
     policy: Option<&Policy>,
-    due: &mut Option<Box<CachedValue>>,
+    due: &mut Option<Box<(CachedValue, Due)>>,
 ) -> bool {
     let (invalidations, trust) = (&engine.invalidations, function.trust(item.address));
     let trusted_until = item.confirmed().max(invalidations.heard_at()) + trust;
     let (checked, now) = (invalidations.snapshot(), engine.now());
     let expiry = (function.revalidate(item, invalidations))
         .map(|expiry| policy.map_or(expiry, |policy| policy.limit(expiry)))
-        .and_then(|expiry| function.overridden(expiry, Time::MAX));
+        .and_then(|expiry| {
+            engine
+                .overrides
+                .limit(expiry, item.scopes(function.scope), Time::MAX)
+        });
     // Only the later stages can turn a negative error back into the caller's error.
     let Some(expiry) = expiry.filter(|_| now < trusted_until && item.value.is_value_or(None))
     else {
@@ -121,8 +126,15 @@ fn examine(
         Freshness::Fallback if item.failures() > 0 => true,
         Freshness::Fallback | Freshness::Gone => return false,
     };
-    if needs_refresh && item.try_begin_refresh(now) {
-        *due = Some(Box::new(item.to_cached(expiry, checked)));
+    let work = match needs_refresh {
+        true => item.try_begin_refresh(now).then_some(Due::Refresh),
+        false => (function
+            .sampler
+            .picks(engine.settings.clock.upper_bound(), &function.counters))
+        .then_some(Due::Audit),
+    };
+    if let Some(work) = work {
+        *due = Some(Box::new((item.to_cached(expiry, checked), work)));
         return false;
     }
     if now >= expiry.fresh {

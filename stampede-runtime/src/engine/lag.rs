@@ -16,11 +16,16 @@ const MARGIN: Duration = Duration::from_millis(10);
 /// When the value of a load that began then must end, if it may be from before a write.
 pub(super) fn cap(call: &Call, dependencies: &Dependencies, began: Time) -> Option<Time> {
     let lag = Some(call.engine.settings.replica_lag).filter(|lag| !lag.is_zero())?;
-    let change = call
+    let (first, last) = call
         .engine
         .invalidations
-        .first_within_lag(call.scopes(dependencies), began)?;
-    Some(change + lag + MARGIN)
+        .changes_within_lag(call.scopes(dependencies), began)?;
+    // A later change has voided the load, and the table may have dropped the one before it.
+    Some(if last > began {
+        began
+    } else {
+        first + lag + MARGIN
+    })
 }
 
 /// Whether a load that begins now may be within the lag of a write.
@@ -37,4 +42,10 @@ pub(super) fn is_after_write(call: &Call, now: Time) -> bool {
             .as_ref()
             .is_some_and(|redis| !redis.reaches_log());
     is_out_of_touch || cap(call, &tags, now).is_some()
+}
+
+/// Whether a value with this cap may have got it from [`cap`], and not from `ttl_from`.
+pub(super) fn may_be_capped(call: &Call, cap: Time) -> bool {
+    let lag = call.engine.settings.replica_lag;
+    !lag.is_zero() && cap <= call.now() + lag + MARGIN * 2
 }

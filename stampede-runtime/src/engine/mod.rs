@@ -10,6 +10,8 @@ mod caller;
 pub mod codec;
 pub mod context;
 mod copies;
+mod difference;
+mod digests;
 pub mod entry;
 mod fleet;
 mod flight;
@@ -23,7 +25,9 @@ mod nesting;
 mod outcome;
 mod pool;
 pub mod registry;
+mod reloads;
 pub mod resolve;
+mod sampler;
 mod slot;
 mod stages;
 mod state;
@@ -64,6 +68,9 @@ pub(crate) fn start(settings: Settings, topology: Option<Topology>) -> Arc<Engin
         registry: Default::default(),
         origins: Default::default(),
         refreshes: Default::default(),
+        digests: Default::default(),
+        differences: Default::default(),
+        tag_invalidations: Default::default(),
         settings,
         namespace,
         invalidations,

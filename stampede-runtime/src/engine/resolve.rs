@@ -17,7 +17,7 @@ use super::call::{Call, Mode};
 use super::caller::Caller;
 use super::machine::Need;
 use super::slot::Slot;
-use super::stages::{gather, give_up, join, load, permit, refresh, remote, serve, wait};
+use super::stages::{audit, gather, give_up, join, load, permit, refresh, remote, serve, wait};
 
 /// A longer list is resolved in parts of this many keys, or of `batch_size` if that is larger.
 const PART: usize = 1000;
@@ -83,7 +83,11 @@ async fn answer(calls: Vec<Arc<Call>>, body: Body) -> Values {
     let result = loop {
         let mut slots: Vec<_> = calls.by_ref().take(part).map(Slot::new).collect();
         resolve(&mut slots, &mut caller, &body).await;
+        let hits: Vec<_> = slots.iter().filter_map(audit::pick).collect();
         let result = serve::serve(slots, &mut caller.values);
+        if result.is_ok() && !hits.is_empty() {
+            Box::pin(audit::audit(hits, &caller, &body)).await;
+        }
         if result.is_err() || calls.len() == 0 {
             break result;
         }

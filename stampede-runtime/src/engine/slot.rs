@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::answer::{Answer, Outcome};
-use super::call::{Call, Mode};
+use super::call::{Call, Due, Mode};
 use super::flight::{Flight, LoadGuard, Waiter};
 use super::machine::{Action, Event, Holds, Machine, Need, Sharing};
 use super::{copies, outcome};
@@ -46,12 +46,19 @@ impl<S: DerefMut<Target = Slot> + Into<Loan> + Send + Sync> AnySlot for S {}
 
 impl Slot {
     pub fn new(call: Arc<Call>) -> Self {
-        let due = call.due.as_deref().cloned();
         let sharing = match call.gathering {
             Some(_) if call.mode == Mode::Read => Sharing::Gathered,
             _ => Sharing::OwnCall,
         };
-        Self::with(call, Machine::new(due, sharing))
+        let machine = match call.due.as_deref().cloned() {
+            Some((copy, Due::Audit)) => {
+                let mut machine = Machine::new(None, sharing);
+                machine.step(Event::Answered(Answer::value(copy, Source::Memory)));
+                machine
+            }
+            due => Machine::new(due.map(|(copy, _)| copy), sharing),
+        };
+        Self::with(call, machine)
     }
 
     /// A slot that holds nothing.

@@ -1,10 +1,14 @@
 //! The parts of one cache, and what concerns all of them: invalidations, statistics and shutdown.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tracing::Instrument;
 
+use super::difference::Difference;
+use super::digests::Digests;
 use super::fleet::catalogue::Catalogue;
 use super::fleet::overrides::Overrides;
 use super::function::{FunctionState, Instance};
@@ -13,6 +17,7 @@ use super::limiter::{Limit, Origins};
 use super::registry::Registry;
 use crate::base::clock::Time;
 use crate::base::digest::Digest;
+use crate::base::sync::locked;
 use crate::local::{Invalidations, Memory};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::invalidation::{self, Author, Change, Invalidation};
@@ -39,6 +44,10 @@ pub(crate) struct Engine {
     pub(super) catalogue: Catalogue,
     pub(super) overrides: Overrides,
     pub(super) started: Time,
+    pub(super) digests: Digests,
+    /// What audits have found, if every hit is audited.
+    pub(super) differences: Mutex<Vec<Arc<Difference>>>,
+    pub(super) tag_invalidations: AtomicU64,
     /// Each background refresh holds a receiver.
     pub(super) refreshes: watch::Sender<()>,
 }
@@ -55,7 +64,7 @@ impl Engine {
 
     pub(super) fn origin(&self, name: &str, limits: Limits) -> Arc<Limit> {
         self.origins.get(name, limits, || {
-            let digest = Digest::of(&[b"origin", &self.namespace.0, name.as_bytes()]);
+            let digest = invalidation::origin_digest(self.namespace, name);
             Limit::new(limits, &self.settings, self.redis.clone().zip(Some(digest)))
         })
     }
@@ -93,7 +102,7 @@ impl Engine {
     }
 
     pub fn function(&self, name: &str) -> Arc<FunctionState> {
-        let new = || FunctionState::new(name, self.function_scope(name), self.settings.offline_ttl);
+        let new = || FunctionState::new(name, self.function_scope(name), &self.settings);
         self.registry.function(name, new)
     }
 
@@ -106,6 +115,17 @@ impl Engine {
             return Err(Refusal::TagTooLong);
         }
         Ok(invalidation::tag_scope(self.namespace, tag))
+    }
+
+    pub fn count_tag_invalidation(&self) {
+        self.tag_invalidations.fetch_add(1, Relaxed);
+    }
+
+    /// For the end of a test: each difference that no invalidation has followed, as a sentence.
+    pub fn outdated_hits(&self) -> Vec<String> {
+        let mut differences = std::mem::take(&mut *locked(self.differences.lock()));
+        differences.retain(|it| it.judge(&self.invalidations, true));
+        differences.iter().map(ToString::to_string).collect()
     }
 
     /// Carries out invalidations here, then in Redis and every other process. It goes ahead whether
@@ -133,10 +153,16 @@ impl Engine {
         apply(&invalidations, Some(author));
         let redis = self.redis.as_ref().filter(|_| !invalidations.is_empty());
         let sent = redis.map(|redis| redis.invalidate(invalidations.clone(), delete));
+        let span = match invalidations.len() {
+            0 => tracing::Span::none(),
+            targets => tracing::debug_span!(target: "stampede", "invalidate", targets),
+        };
         async move {
             let Some(sent) = sent else { return Ok(()) };
             // A read that was sent meanwhile may still bring the old value.
-            sent.await.inspect_err(|_| apply(&invalidations, None))
+            sent.instrument(span)
+                .await
+                .inspect_err(|_| apply(&invalidations, None))
         }
     }
 
@@ -196,6 +222,7 @@ impl Engine {
             origins: self.origins.stats(),
             overrides: self.overrides.stats(self.now()),
             hottest: self.sketches.hottest(),
+            tag_invalidations: self.tag_invalidations.load(Relaxed),
             memory: self.memory_stats(),
             redis: self.redis_state(),
         }
@@ -229,6 +256,7 @@ impl Engine {
                 self.memory_stats(),
                 &self.redis_state(),
                 &origins,
+                self.tag_invalidations.load(Relaxed),
             );
         }
     }

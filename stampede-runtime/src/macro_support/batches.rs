@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash};
+use std::marker::PhantomData;
+use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -131,6 +133,51 @@ pub trait Reusable: Clone {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Clone> Reusable for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "the map's key is not `{I}`, which is the type of the batch's items",
+    label = "each value is stored under its item",
+    note = "return a map whose key is `{I}`"
+)]
+pub trait KeyedBy<I> {}
+
+#[diagnostic::do_not_recommend]
+impl<I, V, R: BatchReturn<Map: IntoIterator<Item = (I, V)>>> KeyedBy<I> for R {}
+
+/// The probe for a batch whose map is keyed by its items.
+pub struct MapProbe<I, R>(OtherKey<I, R>);
+
+pub struct OtherKey<I, R>(PhantomData<fn(I, R)>);
+
+impl<I, R> MapProbe<I, R> {
+    /// The one value of this type.
+    pub const PROBE: Self = Self(OtherKey(PhantomData));
+}
+
+impl<I, R: KeyedBy<I>> MapProbe<I, R> {
+    /// Gives back what it is given.
+    pub fn checked<T>(&self, value: T) -> T {
+        value
+    }
+}
+
+impl<I, R> Deref for MapProbe<I, R> {
+    type Target = OtherKey<I, R>;
+
+    fn deref(&self) -> &OtherKey<I, R> {
+        &self.0
+    }
+}
+
+impl<I, R> OtherKey<I, R> {
+    /// A call to this never compiles. Its result cannot be inferred, so that rustc reports nothing further.
+    pub fn checked<T, Unknown>(&self, _: T) -> Unknown
+    where
+        R: KeyedBy<I>,
+    {
+        unreachable!("method lookup comes here only if the map has another key")
+    }
+}
 
 /// An argument for one run of the body.
 pub fn reuse<T: Reusable>(argument: &T) -> T {

@@ -15,6 +15,7 @@ use crate::model::refusal::Refusal;
     message = "`{Self}` cannot be stored in Redis: a value needs `Serialize + DeserializeOwned`",
     label = "other processes get this value as bytes",
     note = "add `#[derive(serde::Serialize, serde::Deserialize)]`",
+    note = "if the type is from another crate, return the data that it is made from, and make it in the caller",
     note = "or keep it inside the process with `tier = \"memory\"`"
 )]
 pub trait Encodable: Serialize + DeserializeOwned {}

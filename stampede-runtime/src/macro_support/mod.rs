@@ -9,6 +9,7 @@ pub(crate) mod attribute;
 mod background;
 mod batches;
 mod codecs;
+mod comparers;
 mod errors;
 mod inner_errors;
 mod key_parts;
@@ -18,7 +19,7 @@ mod types;
 
 pub use crate::api::batch::should_yield;
 pub use background::{Owned, SendFuture, owned, owned_option, send_future};
-pub use batches::{BatchReturn, ItemList, OneValue, in_turns, reuse};
+pub use batches::{BatchReturn, ItemList, MapProbe, OneValue, in_turns, reuse};
 pub use key_parts::{KeyPart, KeyReceiver, PathProbe, SerializedPart};
 pub use returns::Returns;
 pub use tokio::task::yield_now;

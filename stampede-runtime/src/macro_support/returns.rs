@@ -72,6 +72,7 @@ impl<R> Plain<R> {
     message = "`{Self}` cannot be cached: a value needs `Clone + Send + Sync + 'static`",
     label = "every caller gets a clone of this value, on any thread",
     note = "add `#[derive(Clone)]`, or return an `Arc<_>` of it",
+    note = "if the type is from another crate, as a `Response` is, return the data that it is made from, and make it in the caller",
     note = "inside it, use `Arc` in place of `Rc`, and a lock or an atomic in place of a cell"
 )]
 pub trait Cacheable {}

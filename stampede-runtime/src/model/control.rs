@@ -31,6 +31,26 @@ pub struct Control {
     pub labels: bool,
     /// The catalogue is asked for, by a line that ends at this time.
     pub functions: Option<u64>,
+    /// Audits that are asked for, each of a function or of all, and for how much longer.
+    pub audits: Vec<(Option<String>, Duration)>,
+    /// Limits that replace those of origins.
+    pub limits: Vec<OriginOverride>,
+    /// Origins whose pauses are to end, each with the end of its line.
+    pub resumed: Vec<(String, u64)>,
+}
+
+/// An operator's limits for an origin. One that is `None` stays as the program has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct OriginOverride {
+    /// The origin's name.
+    pub origin: String,
+    /// Bodies at once.
+    pub concurrency: Option<u32>,
+    /// Starts in so many milliseconds.
+    pub rate: Option<(u32, u64)>,
+    /// How long until it lapses.
+    #[serde(rename = "remaining_ms", serialize_with = "millis")]
+    pub remaining: Duration,
 }
 
 /// One outline of one function's key.
@@ -57,6 +77,7 @@ impl Control {
     fn read_line(&mut self, line: &str, now: u64) -> Option<()> {
         let mut words = line.split(' ');
         let ends = words.next()?.parse().ok().filter(|&ends| ends > now)?;
+        let remaining = Duration::from_millis(ends - now);
         match words.next()? {
             "report" => self.report = Some(ends),
             "labels" => self.labels = true,
@@ -67,8 +88,21 @@ impl Control {
                     "ttl" => Some(Duration::from_millis(words.next()?.parse().ok()?)),
                     _ => None,
                 },
-                remaining: Duration::from_millis(ends - now),
+                remaining,
             }),
+            "audit" => self.audits.push((words.next().map(unescape), remaining)),
+            "resume" => self.resumed.push((unescape(words.next()?), ends)),
+            "limit" => {
+                let origin = unescape(words.next()?);
+                let mut number = || words.next()?.parse::<u32>().ok();
+                let (concurrency, loads, period) = (number()?, number()?, number()?);
+                self.limits.push(OriginOverride {
+                    origin,
+                    concurrency: Some(concurrency).filter(|&it| it > 0),
+                    rate: (loads > 0 && period > 0).then_some((loads, period.into())),
+                    remaining,
+                });
+            }
             _ => {}
         }
         Some(())

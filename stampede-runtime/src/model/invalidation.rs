@@ -110,3 +110,7 @@ pub(crate) fn function_scope(namespace: Digest, name: &str) -> Digest {
 pub(crate) fn tag_scope(namespace: Digest, tag: &str) -> Digest {
     Digest::of(&[b"tag", &namespace.0, tag.as_bytes()])
 }
+
+pub(crate) fn origin_digest(namespace: Digest, origin: &str) -> Digest {
+    Digest::of(&[b"origin", &namespace.0, origin.as_bytes()])
+}

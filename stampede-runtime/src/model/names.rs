@@ -1,4 +1,4 @@
-//! Finding a function by the name that a person gives.
+//! Names and other text as a person gives them.
 
 /// The function that has this name, or else the first whose path ends in it.
 pub(crate) fn find_named<'a, T>(
@@ -31,6 +31,13 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Vec
     near.sort_unstable();
     near.dedup();
     near.into_iter().take(3).map(|(.., name)| name).collect()
+}
+
+/// Docker's `--env-file` passes on the quotes that a shell would remove.
+pub(crate) fn unquoted(text: &str) -> &str {
+    let text = text.trim();
+    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).unwrap_or(text).trim()
 }
 
 fn last_part(path: &str) -> &str {

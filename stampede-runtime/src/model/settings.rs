@@ -14,9 +14,18 @@ pub(crate) struct Settings {
     pub offline_ttl: Duration,
     pub heartbeat: Duration,
     pub replica_lag: Duration,
+    pub audits: Audits,
     pub clock: Clock,
     /// Every call runs its body.
     pub disabled: bool,
+}
+
+/// Which hits are compared with the origin.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Audits {
+    Share(f64),
+    /// As in a test.
+    EveryHit,
 }
 
 impl Default for Settings {
@@ -30,6 +39,7 @@ impl Default for Settings {
             offline_ttl: Duration::from_secs(30),
             heartbeat: Duration::from_millis(500),
             replica_lag: Duration::ZERO,
+            audits: Audits::Share(0.0),
             clock: Clock::System,
             disabled: false,
         }

@@ -10,13 +10,13 @@ use tokio::sync::Mutex;
 use super::Redis;
 use super::connection::Connection;
 use super::connection::control::{WEEK_MS, catalogue_entries, catalogue_requests};
-use super::format::{DependencyVersion, Frame};
+use super::format::{DependencyVersion, Frame, Stamped};
 use super::store::KEYS_PER_SCRIPT;
 use super::transport::{Class, Client, Failure, Health, Request, Script, Timeouts};
 use crate::base::digest::Digest;
 use crate::encoding::codec::open_untyped;
 use crate::model::control::CatalogueEntry;
-use crate::model::invalidation::{ANY_SCOPE, function_scope, tag_scope};
+use crate::model::invalidation::{ANY_SCOPE, function_scope, origin_digest, tag_scope};
 
 /// Connects on first use, and again after a failure. Each error is the cause.
 pub struct DirectConnection {
@@ -40,6 +40,7 @@ pub struct StoredValue {
     pub is_error: bool,
     /// How many scopes it depends on.
     pub dependencies: usize,
+    scopes: Vec<Digest>,
     /// It has too many to list, so every invalidation ends it.
     pub depends_on_all: bool,
     /// One of those has been invalidated.
@@ -125,6 +126,7 @@ impl DirectConnection {
             body: body.to_vec(),
             is_error: frame.is_error,
             dependencies: versions.len(),
+            scopes: versions.iter().map(|it| it.scope).collect(),
             depends_on_all: versions.iter().any(|it| it.scope == ANY_SCOPE),
             invalidated: expiries.is_none(),
             expired_at: expiries.into_iter().flatten().flatten().min(),
@@ -155,11 +157,39 @@ impl DirectConnection {
             .entry(function, Digest::of(&[&scope.0, arguments]))
     }
 
-    /// The keys of the namespace's version and the function's, as a record's stamp begins.
-    pub fn version_keys(&self, function: &str) -> [String; 2] {
-        let namespace = self.connection.namespace;
-        [namespace, function_scope(namespace, function)]
-            .map(|scope| self.connection.keys.version(scope))
+    /// Whether the namespace, the function and the tags of a value with this record are as they were when it was
+    /// loaded. `None` if they may be, and the record does not name its tags.
+    pub async fn is_current(&self, function: &str, record: &[u8]) -> Result<Option<bool>, String> {
+        let (namespace, keys) = (self.connection.namespace, &self.connection.keys);
+        let Some(stamped) = Stamped::parse(record, namespace, function_scope(namespace, function))
+        else {
+            return Ok(Some(false));
+        };
+        let gets = stamped
+            .versions
+            .iter()
+            .map(|&(scope, _)| Command::new("GET", &keys.version(scope)));
+        let mut versions = stamped
+            .versions
+            .iter()
+            .zip(self.send(gets.collect()).await?);
+        let holds =
+            versions.all(|((_, token), reply)| reply == Value::BulkString(token.hex().0.into()));
+        Ok((stamped.is_complete || !holds).then_some(holds))
+    }
+
+    /// Whether the value was made from one of this function's.
+    pub fn depends_on(&self, value: &StoredValue, function: &str) -> bool {
+        value
+            .scopes
+            .contains(&function_scope(self.connection.namespace, function))
+    }
+
+    /// The key of an origin's permits.
+    pub fn origin_key(&self, origin: &str) -> String {
+        self.connection
+            .keys
+            .origin(origin_digest(self.connection.namespace, origin))
     }
 
     /// Whether an entry in Redis may have this tag, or depend on it.

@@ -26,9 +26,15 @@ pub(crate) enum Count {
     Refresh,
     Error,
     Unshared,
+    Audited,
+    Outdated,
+    Unchanged,
+    Changed,
+    Invalidation,
+    Set,
 }
 
-pub(super) const COUNTS: usize = Count::Unshared as usize + 1;
+pub(super) const COUNTS: usize = Count::Set as usize + 1;
 
 pub(crate) struct Counters {
     threads: ThreadLocal<ThreadCounters>,
@@ -133,14 +139,16 @@ impl Counters {
     /// added up over processes.
     pub fn load_times(&self) -> BTreeMap<u64, u64> {
         let mut buckets = BTreeMap::new();
-        for bucket in locked(self.load_times.lock()).iter_recorded() {
-            let micros = bucket.value_iterated_to();
-            let width = 1 << micros.max(1).ilog2().saturating_sub(4);
+        for times in locked(self.load_times.lock()).iter_recorded() {
             *buckets
-                .entry(micros / width * width + width / 2)
-                .or_default() += bucket.count_at_value();
+                .entry(bucket(times.value_iterated_to()))
+                .or_default() += times.count_at_value();
         }
         buckets
+    }
+
+    pub fn memory_hits(&self) -> u64 {
+        self.totals()[Count::MemoryHit as usize]
     }
 
     fn totals(&self) -> [u64; COUNTS] {
@@ -153,37 +161,38 @@ impl Counters {
     }
 
     pub fn snapshot(&self, name: &str, in_flight: usize) -> FunctionStats {
-        let [
-            memory_hits,
-            redis_hits,
-            shared,
-            loaded,
-            refused,
-            stale_hits,
-            negative_hits,
-            loads,
-            refreshes,
-            errors,
-            unshared,
-        ] = self.totals();
+        let totals = self.totals();
+        let total = |count: Count| totals[count as usize];
         FunctionStats {
             name: name.to_owned(),
-            calls: memory_hits + redis_hits + shared + loaded + refused,
-            memory_hits,
-            redis_hits,
-            shared,
-            refused,
-            stale_hits,
-            negative_hits,
-            loads,
-            refreshes,
-            errors,
-            unshared,
+            calls: totals[..=Count::Refused as usize].iter().sum(),
+            memory_hits: total(Count::MemoryHit),
+            redis_hits: total(Count::RedisHit),
+            shared: total(Count::Shared),
+            refused: total(Count::Refused),
+            stale_hits: total(Count::Stale),
+            negative_hits: total(Count::Negative),
+            loads: total(Count::Load),
+            refreshes: total(Count::Refresh),
+            errors: total(Count::Error),
+            unshared: total(Count::Unshared),
+            audited: total(Count::Audited),
+            outdated: total(Count::Outdated),
+            unchanged: total(Count::Unchanged),
+            changed: total(Count::Changed),
+            invalidations: total(Count::Invalidation),
+            sets: total(Count::Set),
             in_flight,
             load_time: percentiles(&self.load_times),
             wait_time: percentiles(&self.wait_times),
         }
     }
+}
+
+/// The middle of a range that has the number, and is a sixteenth of it wide at most.
+pub(super) fn bucket(number: u64) -> u64 {
+    let width = 1 << number.max(1).ilog2().saturating_sub(4);
+    number / width * width + width / 2
 }
 
 fn record(histogram: &Mutex<Histogram<u64>>, time: Duration) {

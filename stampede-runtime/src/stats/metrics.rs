@@ -18,68 +18,34 @@ use crate::base::sync::locked;
 const LOAD_TIME: &str = "stampede_load_duration_seconds";
 const WAIT_TIME: &str = "stampede_wait_duration_seconds";
 
-/// Each count with its name, its `source` label if it has one, and its description.
-const COUNTERS: [(Count, &str, Option<&str>, &str); COUNTS] = {
-    const CALLS: &str = "Calls, by where their answer came from.";
-    [
-        (
-            Count::MemoryHit,
-            "stampede_calls_total",
-            Some("memory"),
-            CALLS,
-        ),
-        (
-            Count::RedisHit,
-            "stampede_calls_total",
-            Some("redis"),
-            CALLS,
-        ),
-        (Count::Shared, "stampede_calls_total", Some("shared"), CALLS),
-        (Count::Loaded, "stampede_calls_total", Some("load"), CALLS),
-        (
-            Count::Refused,
-            "stampede_calls_total",
-            Some("refused"),
-            CALLS,
-        ),
-        (
-            Count::Stale,
-            "stampede_stale_hits_total",
-            None,
-            "Calls that got a value past its freshness.",
-        ),
-        (
-            Count::Negative,
-            "stampede_negative_hits_total",
-            None,
-            "Hits on a value that means no such thing.",
-        ),
-        (
-            Count::Load,
-            "stampede_loads_total",
-            None,
-            "Bodies run, refreshes included.",
-        ),
-        (
-            Count::Refresh,
-            "stampede_refreshes_total",
-            None,
-            "Loads begun while a value could be served.",
-        ),
-        (
-            Count::Error,
-            "stampede_load_errors_total",
-            None,
-            "Loads that failed, timed out or panicked.",
-        ),
-        (
-            Count::Unshared,
-            "stampede_unshared_values_total",
-            None,
-            "Values that could not be put in Redis.",
-        ),
-    ]
-};
+const CALLS: &str = "Calls, by where their answer came from.";
+const RELOADS: &str =
+    "Loads that replaced a value which had aged, by whether the new one was another.";
+
+/// A label's name and value.
+type Label = Option<(&'static str, &'static str)>;
+
+/// Each count with its name, its further label if it has one, and its description.
+#[rustfmt::skip]
+const COUNTERS: [(Count, &str, Label, &str); COUNTS] = [
+    (Count::MemoryHit, "stampede_calls_total", Some(("source", "memory")), CALLS),
+    (Count::RedisHit, "stampede_calls_total", Some(("source", "redis")), CALLS),
+    (Count::Shared, "stampede_calls_total", Some(("source", "shared")), CALLS),
+    (Count::Loaded, "stampede_calls_total", Some(("source", "load")), CALLS),
+    (Count::Refused, "stampede_calls_total", Some(("source", "refused")), CALLS),
+    (Count::Stale, "stampede_stale_hits_total", None, "Calls that got a value past its freshness."),
+    (Count::Negative, "stampede_negative_hits_total", None, "Hits on a value that means no such thing."),
+    (Count::Load, "stampede_loads_total", None, "Bodies run, for refreshes and audits too."),
+    (Count::Refresh, "stampede_refreshes_total", None, "Loads begun while a value could be served."),
+    (Count::Error, "stampede_load_errors_total", None, "Loads that failed, timed out or panicked."),
+    (Count::Unshared, "stampede_unshared_values_total", None, "Values that could not be put in Redis."),
+    (Count::Audited, "stampede_audited_total", None, "Hits that were compared with the origin."),
+    (Count::Outdated, "stampede_outdated_total", None, "Audited hits that differed, with no invalidation."),
+    (Count::Unchanged, "stampede_reloads_total", Some(("value", "unchanged")), RELOADS),
+    (Count::Changed, "stampede_reloads_total", Some(("value", "changed")), RELOADS),
+    (Count::Invalidation, "stampede_invalidations_total", None, "Invalidations that this process made."),
+    (Count::Set, "stampede_sets_total", None, "Values that this process set."),
+];
 
 /// One function's part.
 pub(crate) struct Exported {
@@ -103,6 +69,10 @@ impl Exported {
             "stampede_memory_bytes",
             Unit::Bytes,
             "Memory that copies take."
+        );
+        describe_counter!(
+            "stampede_tag_invalidations_total",
+            "Tags that this process invalidated."
         );
         describe_gauge!("stampede_memory_entries", "Copies in memory.");
         describe_gauge!(
@@ -147,10 +117,10 @@ impl Exported {
         if before == totals {
             return;
         }
-        for (count, name, source, _) in COUNTERS {
-            let counter = match source {
-                Some(source) => {
-                    counter!(name, "function" => self.function.clone(), "source" => source)
+        for (count, name, label, _) in COUNTERS {
+            let counter = match label {
+                Some((label, value)) => {
+                    counter!(name, "function" => self.function.clone(), label => value)
                 }
                 None => counter!(name, "function" => self.function.clone()),
             };
@@ -166,9 +136,11 @@ pub(crate) fn publish(
     memory: MemoryStats,
     redis: &RedisState,
     origins: &[OriginStats],
+    tag_invalidations: u64,
 ) {
     let namespace = ("namespace", namespace.to_owned());
     let labels = [namespace.clone()];
+    counter!("stampede_tag_invalidations_total", &labels).absolute(tag_invalidations);
     gauge!("stampede_memory_bytes", &labels).set(memory.bytes as f64);
     gauge!("stampede_memory_entries", &labels).set(memory.entries as f64);
     if *redis != RedisState::NotConfigured {

@@ -4,6 +4,7 @@
 //! a tag, only the `label` that you wrote.
 
 mod counters;
+mod findings;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod sketch;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 pub(crate) use self::counters::{Count, Counters};
+pub(crate) use self::findings::Findings;
 #[cfg(feature = "metrics")]
 pub(crate) use self::metrics::publish;
 pub(crate) use self::sketch::{Sample, Sketches};
@@ -34,6 +36,8 @@ pub struct Stats {
     pub overrides: Vec<Override>,
     /// Up to 20 keys that were called most in the last minute or so, hottest first.
     pub hottest: Vec<HotKey>,
+    /// Tags that this process has invalidated.
+    pub tag_invalidations: u64,
     /// The copies in process.
     pub memory: MemoryStats,
     /// The state of Redis.
@@ -60,7 +64,7 @@ pub struct FunctionStats {
     pub stale_hits: u64,
     /// Hits on a value that means "no such thing".
     pub negative_hits: u64,
-    /// Bodies that began to run, refreshes included.
+    /// Bodies that began to run, for refreshes and audits too.
     pub loads: u64,
     /// Loads that began while the last value could still be served.
     pub refreshes: u64,
@@ -68,6 +72,18 @@ pub struct FunctionStats {
     pub errors: u64,
     /// Loaded values that stayed out of Redis, because they do not read back equal once encoded.
     pub unshared: u64,
+    /// Hits that an [audit](crate::CacheBuilder::audit) compared with the origin.
+    pub audited: u64,
+    /// Those that differed, though no invalidation followed within two seconds plus `replica_lag`.
+    pub outdated: u64,
+    /// Loads that replaced a value which had aged with an equal one. Of very many keys, a sample is counted.
+    pub unchanged: u64,
+    /// The same, where the new value was another.
+    pub changed: u64,
+    /// Invalidations and expiries of its keys, or of all of it, that this process has made.
+    pub invalidations: u64,
+    /// Values that this process has been given to `set`.
+    pub sets: u64,
     /// Keys that are being looked up in Redis or loaded right now.
     pub in_flight: usize,
     /// How long bodies ran.

@@ -17,6 +17,9 @@ impl Display for Stats {
             memory.entries
         )?;
         writeln!(f, "redis: {}", self.redis)?;
+        if self.tag_invalidations > 0 {
+            writeln!(f, "tags invalidated: {}", self.tag_invalidations)?;
+        }
         self.overrides
             .iter()
             .try_for_each(|it| writeln!(f, "{it}"))?;
@@ -26,6 +29,16 @@ impl Display for Stats {
             "errors", "load p50", "load p99", "wait p50", "wait p99",
         ];
         table(f, head, 1, self.functions.iter().map(function_row))?;
+        let head = [
+            "function",
+            "unchanged",
+            "changed",
+            "invalidations",
+            "sets",
+            "audited",
+            "outdated",
+        ];
+        table(f, head, 1, self.functions.iter().filter_map(change_row))?;
         let head = [
             "origin",
             "running",
@@ -56,6 +69,24 @@ fn function_row(function: &FunctionStats) -> [String; 13] {
         time(function.wait_time.p50),
         time(function.wait_time.p99),
     ]
+}
+
+/// `None` if it would have only zeros.
+fn change_row(it: &FunctionStats) -> Option<[String; 7]> {
+    let counts = [
+        it.unchanged,
+        it.changed,
+        it.invalidations,
+        it.sets,
+        it.audited,
+        it.outdated,
+    ];
+    let cell = |column: usize| {
+        column
+            .checked_sub(1)
+            .map_or_else(|| printable(&it.name), |at| counts[at].to_string())
+    };
+    (counts != [0; 6]).then(|| std::array::from_fn(cell))
 }
 
 fn origin_row(origin: &OriginStats) -> [String; 6] {

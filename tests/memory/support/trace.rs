@@ -78,6 +78,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Records {
         });
     }
 
+    fn on_record(&self, id: &Id, values: &tracing::span::Record<'_>, _: Context<'_, S>) {
+        let mut records = self.0.lock().unwrap();
+        if let Some(record) = records.iter_mut().rfind(|it| it.id.as_ref() == Some(id)) {
+            values.record(&mut writer(&mut record.fields));
+        }
+    }
+
     fn on_follows_from(&self, id: &Id, cause: &Id, context: Context<'_, S>) {
         let mut records = self.0.lock().unwrap();
         let record = records.iter_mut().rfind(|it| it.id.as_ref() == Some(id));

@@ -58,11 +58,15 @@ impl<'de> DeserializeSeed<'de> for Field<'_> {
                 Err("must be text, in quotes".to_owned())
             }
             Ok(Given::Integer(number)) => config.set(setting, &number.to_string()),
+            Ok(Given::Float(share)) if setting.1 == Kind::Share => {
+                config.set(setting, &share.to_string())
+            }
             Ok(Given::List(urls)) if setting.1 == Kind::List => {
                 config.set(setting, &urls.join(" "))
             }
             Ok(Given::List(_)) => Err("takes one value, not a list".to_owned()),
-            Err(_) => Err(match setting.1 {
+            Ok(Given::Float(_)) | Err(_) => Err(match setting.1 {
+                Kind::Share => "must be a number from 0 to 1",
                 Kind::Duration => "must be text with a unit, as in \"250ms\"",
                 Kind::Size => "must be text with a unit, as in \"256 MiB\"",
                 Kind::List => "must be a list of URLs, each in quotes",
@@ -80,5 +84,6 @@ enum Given {
     Nothing(()),
     Text(String),
     Integer(i64),
+    Float(f64),
     List(Vec<String>),
 }

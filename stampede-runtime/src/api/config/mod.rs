@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::api::builder::CacheBuilder;
 use crate::model::error::Error;
-use crate::model::names::nearest;
+use crate::model::names::{nearest, unquoted};
 
 const PREFIX: &str = "STAMPEDE_";
 
@@ -25,7 +25,10 @@ const SETTINGS: &[Setting] = &[
     Setting("offline_ttl", Kind::Duration, None),
     Setting("heartbeat", Kind::Duration, None),
     Setting("replica_lag", Kind::Duration, None),
+    Setting("audit", Kind::Share, None),
     Setting("redis_url", Kind::Text, Some("redis")),
+    Setting("redis_user", Kind::Text, Some("redis")),
+    Setting("redis_password", Kind::Secret, Some("redis")),
     Setting("redis_cluster", Kind::List, Some("cluster")),
     Setting("redis_sentinel", Kind::List, Some("sentinel")),
     Setting("sentinel_master", Kind::Text, Some("sentinel")),
@@ -63,7 +66,9 @@ const NEEDS: &[(&str, &str)] = &[
 /// | `namespace` | Text. |
 /// | `memory_limit` | A size, as `"256 MiB"` or `"1.5 GB"`. |
 /// | `redis_timeout`, `lease`, `patience`, `offline_ttl`, `heartbeat`, `replica_lag` | A duration, as `"250ms"`. |
+/// | `audit` | A share, as `0.01` or `"1%"`. |
 /// | `redis_url` | The URL of one server. |
+/// | `redis_user`, `redis_password` | Text, for a login that is kept apart from the URL. |
 /// | `redis_cluster`, `redis_sentinel` | URLs, as a list or with commas between them. |
 /// | `sentinel_master`, `sentinel_primary_user`, `sentinel_primary_password` | Text. |
 /// | `tls_ca`, `tls_client_certificate`, `tls_client_key` | PEM text, or the path of a file, which is read at once. |
@@ -86,6 +91,7 @@ enum Kind {
     List,
     Pem,
     Size,
+    Share,
     Duration,
 }
 
@@ -93,6 +99,7 @@ enum Kind {
 enum SettingValue {
     Text(String),
     Size(usize),
+    Share(f64),
     Duration(Duration),
 }
 
@@ -105,7 +112,7 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// If a variable with that prefix is unknown or not valid.
+    /// If a variable is not valid, or its name is nearly that of a setting. An empty one counts as unset.
     pub fn from_env() -> Result<Self, Error> {
         let spell: Spelling = |name| format!("{PREFIX}{}", name.to_uppercase());
         let mut config = Self::default();
@@ -115,7 +122,8 @@ impl Config {
             let Some(name) = upper.strip_prefix(PREFIX) else {
                 continue;
             };
-            if is_service_link(&upper) {
+            // Other tools set variables with this prefix too, as Kubernetes does for a service of that name.
+            if !SETTINGS.iter().any(|it| it.resembles(name)) {
                 continue;
             }
             let setting = Setting::find(name, &variable, spell).map_err(Error::config)?;
@@ -129,18 +137,21 @@ impl Config {
 
     /// The error completes a sentence that begins with the setting's name.
     fn set(&mut self, Setting(name, kind, feature): Setting, given: &str) -> Result<(), String> {
+        let text = unquoted(given);
+        if text.is_empty() {
+            return Ok(());
+        }
         if let Some(feature) = feature.filter(|feature| !is_enabled(feature)) {
             return Err(format!("needs stampede's cargo feature `{feature}`"));
         }
-        let text = unquoted(given);
         let value = match kind {
-            _ if text.is_empty() => return Err("is empty: give it a value, or remove it".into()),
             Kind::Secret => SettingValue::Text(given.to_owned()),
             Kind::Pem if !text.contains("-----BEGIN") => SettingValue::Text(
                 std::fs::read_to_string(text)
                     .map_err(|error| format!("is neither PEM text nor a file of it: {error}"))?,
             ),
             Kind::Text | Kind::List | Kind::Pem => SettingValue::Text(text.to_owned()),
+            Kind::Share => SettingValue::Share(units::share(text)?),
             Kind::Size => SettingValue::Size(units::size(text)?),
             Kind::Duration => SettingValue::Duration(units::duration(text)?),
         };
@@ -184,6 +195,11 @@ impl CacheBuilder {
             ("offline_ttl", &SettingValue::Duration(time)) => builder.offline_ttl(time),
             ("heartbeat", &SettingValue::Duration(time)) => builder.heartbeat(time),
             ("replica_lag", &SettingValue::Duration(time)) => builder.replica_lag(time),
+            ("audit", &SettingValue::Share(share)) => builder.audit(share),
+            #[cfg(feature = "redis")]
+            ("redis_user", SettingValue::Text(user)) => builder.redis_user(user),
+            #[cfg(feature = "redis")]
+            ("redis_password", SettingValue::Text(password)) => builder.redis_password(password),
             #[cfg(feature = "redis")]
             ("redis_url", SettingValue::Text(url)) => builder.redis(url),
             #[cfg(feature = "cluster")]
@@ -211,10 +227,20 @@ impl CacheBuilder {
     }
 }
 
+fn letters(name: &str) -> String {
+    name.trim().replace(['_', '-'], "").to_lowercase()
+}
+
 impl Setting {
+    /// Whether the name is its own, a slip or two away from that, or one of its words.
+    fn resembles(&self, name: &str) -> bool {
+        let is_a_part = self.0.split('_').any(|word| word == letters(name));
+        is_a_part
+            || strsim::osa_distance(&letters(name), &letters(self.0)) <= (self.0.len() / 4).min(2)
+    }
+
     /// Takes `memory_limit`, `MEMORY_LIMIT`, `memory-limit` and `memoryLimit` alike.
     fn find(name: &str, written: &str, spell: Spelling) -> Result<Self, String> {
-        let letters = |name: &str| name.trim().replace(['_', '-'], "").to_lowercase();
         let found = SETTINGS.iter().find(|it| letters(it.0) == letters(name));
         found.copied().ok_or_else(|| {
             let all = SETTINGS.iter().map(|it| it.0);
@@ -249,22 +275,6 @@ fn is_enabled(feature: &str) -> bool {
         ("tls", cfg!(feature = "tls")),
     ];
     features.contains(&(feature, true))
-}
-
-/// Kubernetes sets these in every pod for a service whose name begins with `stampede`.
-fn is_service_link(variable: &str) -> bool {
-    let pointed_here = std::env::var(variable).is_ok_and(|value| value.starts_with("tcp://"));
-    variable.ends_with("_SERVICE_HOST")
-        || variable.contains("_SERVICE_PORT")
-        || variable.contains("_PORT_")
-        || variable.ends_with("_PORT") && pointed_here
-}
-
-/// Docker's `--env-file` passes on the quotes that a shell would remove.
-fn unquoted(text: &str) -> &str {
-    let text = text.trim();
-    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
-    inside('"').or_else(|| inside('\'')).unwrap_or(text).trim()
 }
 
 /// Splits at white space, and at commas outside a login, where a password may have one. Azure's

@@ -21,19 +21,20 @@ fn each_setting_does_what_its_setter_does() {
         .patience(Duration::from_secs(90))
         .heartbeat(Duration::from_secs(5))
         .replica_lag(Duration::from_millis(300))
+        .audit(0.01)
         .offline_ttl(Duration::ZERO);
     let settings = json!({
         "namespace": "shop", "memory_limit": "256 MiB", "redis_timeout": "100ms",
         "lease": "1.5s", "patience": "1m 30s", "offline_ttl": 0, "heartbeat": "5s",
-        "replica_lag": "300ms",
+        "replica_lag": "300ms", "audit": 0.01,
     });
     assert_eq!(applied(settings), format!("{by_hand:?}"));
 }
 
 #[test]
-fn a_setting_that_is_absent_or_null_keeps_the_builders_value() {
+fn a_setting_that_is_absent_null_or_empty_keeps_the_builders_value() {
     let builder = || Cache::builder().namespace("shop").memory_limit(1 << 20);
-    let config = read(json!({ "namespace": null })).unwrap();
+    let config = read(json!({ "namespace": null, "memory_limit": " ", "tls_ca": "" })).unwrap();
     assert_eq!(
         format!("{:?}", builder().config(config)),
         format!("{:?}", builder())
@@ -80,7 +81,7 @@ fn a_bad_setting_is_named_with_its_fix() {
             json!({ "memory_limit": "50%" }),
             "`memory_limit` is not a size",
         ),
-        (json!({ "namespace": " " }), "`namespace` is empty"),
+        (json!({ "audit": 5 }), "`audit` is not a share from 0 to 1"),
         (json!({ "namespace": ["a"] }), "`namespace` takes one value"),
         (json!({ "lease": "1s", "LEASE": "2s" }), "is given twice"),
     ] {

@@ -33,3 +33,18 @@ pub(super) fn size(text: &str) -> Result<usize, &'static str> {
     }
     usize::try_from(bytes).map_err(|_| not_a_size)
 }
+
+/// A number from 0 to 1, or a percentage.
+pub fn share(text: &str) -> Result<f64, String> {
+    let (number, whole) = text
+        .strip_suffix('%')
+        .map_or((text, 1.0), |number| (number, 100.0));
+    let share = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .map(|number| number / whole);
+    share
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or_else(|| "is not a share from 0 to 1, such as 0.01 or 1%".to_owned())
+}

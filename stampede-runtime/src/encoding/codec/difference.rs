@@ -1,4 +1,4 @@
-//! Finds the struct field that keeps a value out of Redis. Only names that the type declares are
+//! Finds the struct fields in which two values differ, or that cannot be serialized. Only names that the type declares are
 //! reported, never a map's keys.
 
 use std::collections::HashMap;
@@ -14,17 +14,15 @@ pub(super) fn failing_field(value: &dyn AnySerialize) -> Option<&'static str> {
     FieldSink::of(value).failed
 }
 
-/// The first field whose own data differs between the two values.
-pub(super) fn first_field(
-    value: &dyn AnySerialize,
-    copy: &dyn AnySerialize,
-) -> Option<&'static str> {
-    let (ours, theirs) = (FieldSink::of(value), FieldSink::of(copy));
-    let differs = |path| ours.sums.get(path) != theirs.sums.get(path);
-    let mut fields = ours.fields.iter().chain(&theirs.fields);
-    fields
-        .find(|(path, _)| differs(path))
-        .map(|&(_, name)| name)
+/// The fields whose own data differs between the two values, in the order in which they appear.
+pub(super) fn fields(one: &dyn AnySerialize, other: &dyn AnySerialize) -> Vec<&'static str> {
+    let (ours, theirs, mut names) = (FieldSink::of(one), FieldSink::of(other), Vec::new());
+    for (path, name) in ours.fields.iter().chain(&theirs.fields) {
+        if ours.sums.get(path) != theirs.sums.get(path) && !names.contains(name) {
+            names.push(*name);
+        }
+    }
+    names
 }
 
 /// A hash of the names of the fields that lead to a place in a value.

@@ -92,3 +92,10 @@ pub(super) fn open(envelope: &[u8]) -> Option<(u8, Summary, &[u8])> {
     let digest = u128::from_le_bytes(digest);
     intact.then_some((format, Summary { digest, somes }, body))
 }
+
+/// The start of the value's digest, from an envelope that is known to be intact.
+pub(crate) fn digest_in(envelope: &[u8]) -> Option<u64> {
+    Some(u64::from_le_bytes(
+        *envelope.get(CHECKED_FROM + 2..)?.first_chunk()?,
+    ))
+}

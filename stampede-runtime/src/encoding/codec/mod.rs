@@ -9,6 +9,7 @@
 
 #[cfg(feature = "bincode")]
 mod bincode;
+mod comparer;
 mod deserializer;
 mod difference;
 mod digest;
@@ -26,9 +27,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::comparer::Comparer;
 use self::deserializer::{ValueSource, deserialize};
 use self::digest::Summary;
 use self::envelope::EnvelopeBody;
+pub(crate) use self::envelope::digest_in;
 use self::error::ReadError;
 use crate::encoding::canonical::{ValueSink, Written, walk};
 use crate::model::refusal::Refusal;
@@ -228,7 +231,7 @@ impl UntypedCodec {
             let decoded = (self.format.read)(id, summary.somes, body, self.read).ok_or(None)?;
             let copy = decoded.map_err(|error| error.field)?;
             if digest::of(&*copy) != Ok(summary) {
-                return Err(difference::first_field(value, &*copy));
+                return Err(difference::fields(value, &*copy).first().copied());
             }
             let equal = self.equal.is_none_or(|equal| equal(value, &*copy));
             equal.then_some(()).ok_or(None)

@@ -1,6 +1,7 @@
 //! Following the operators' `control` text, which every heartbeat brings. While that is empty, nothing is sent.
 
 use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::engine::state::Engine;
 use crate::model::control::{Control, escape};
@@ -12,6 +13,16 @@ pub fn on_heartbeat(engine: &Engine, heartbeat: &Heartbeat<'_>) -> Vec<Upload> {
     let mut uploads = Vec::from_iter(engine.catalogue.on_heartbeat(heartbeat, control.functions));
     if engine.overrides.is_news(heartbeat.control) {
         let (now, namespace) = (engine.now(), &engine.settings.namespace);
+        engine.origins.follow(&control, now);
+        for function in engine.registry.functions() {
+            let its = control
+                .audits
+                .iter()
+                .filter(|(name, _)| name.as_ref().is_none_or(|name| **name == *function.name));
+            function
+                .sampler
+                .request_until(its.map(|(_, remaining)| now + *remaining).max());
+        }
         engine.overrides.set(
             control.overrides,
             heartbeat.redis_now,
@@ -51,6 +62,9 @@ fn report(engine: &Engine, request: u64, with_labels: bool) -> String {
         &memory.limit,
         &memory.entries,
         &engine.redis_state(),
+        &engine.settings.offline_ttl.as_millis(),
+        &engine.settings.replica_lag.as_millis(),
+        &engine.tag_invalidations.load(Relaxed),
     ]);
     for function in engine.registry.functions() {
         let it = function.stats();
@@ -72,7 +86,31 @@ fn report(engine: &Engine, request: u64, with_labels: bool) -> String {
             &it.in_flight,
             &times.join(","),
             &it.refused,
+            &it.audited,
+            &it.outdated,
+            &it.unchanged,
+            &it.changed,
+            &it.invalidations,
+            &it.sets,
         ]);
+        if with_labels {
+            let findings = function.findings();
+            line(&[
+                &"findings",
+                &it.name,
+                &findings.ttl.as_millis(),
+                &findings.audits.text(),
+                &findings.reloads.text(),
+            ]);
+            findings
+                .fields
+                .iter()
+                .for_each(|(field, count)| line(&[&"field", &it.name, field, count]));
+            findings
+                .labels
+                .iter()
+                .for_each(|label| line(&[&"outdated", &it.name, label]));
+        }
     }
     for it in engine.origins.stats() {
         let (rate, period) = it.limits.rate.unwrap_or_default();

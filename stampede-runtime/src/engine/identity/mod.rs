@@ -10,8 +10,8 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use crate::base::digest::Digest;
 use crate::base::sync::locked;
-use crate::encoding::codec::Codec;
-use crate::engine::codec::{AnyCodec, WeighBy, Weigher};
+use crate::encoding::codec::{Codec, Comparer};
+use crate::engine::codec::{AnyCodec, AnyComparer, WeighBy, Weigher};
 use crate::model::policy::Tier;
 use crate::model::refusal::Refusal;
 use crate::model::value::Value;
@@ -29,6 +29,7 @@ pub struct Definition {
     tier: Tier,
     codec: Option<Arc<dyn AnyCodec>>,
     weigher: Option<Arc<dyn Weigher>>,
+    comparer: Option<Arc<dyn AnyComparer>>,
     generics: Vec<String>,
     /// Two types can have one name, so inside the process they are told apart by these.
     types: Vec<TypeId>,
@@ -46,6 +47,7 @@ pub struct Identity {
     pub(crate) variant: Digest,
     pub(crate) codec: Option<Arc<dyn AnyCodec>>,
     pub(crate) weigher: Option<Arc<dyn Weigher>>,
+    pub(crate) comparer: Option<Arc<dyn AnyComparer>>,
 }
 
 impl Definition {
@@ -62,6 +64,7 @@ impl Definition {
             tier: Tier::Both,
             codec: None,
             weigher: None,
+            comparer: None,
             generics: Vec::new(),
             types: vec![TypeId::of::<V>()],
         }
@@ -102,9 +105,16 @@ impl Definition {
     /// Without one, the values stay in memory.
     pub fn codec<V: Value>(self, codec: Codec<V>) -> Self {
         Self {
+            comparer: Some(Arc::new(codec.comparer())),
             codec: Some(Arc::new(codec)),
             ..self
         }
+    }
+
+    /// Compares values where there is no codec.
+    pub fn comparer<V: Value>(mut self, comparer: Comparer<V>) -> Self {
+        self.comparer = comparer.is_able().then(|| Arc::new(comparer) as _);
+        self
     }
 
     /// Weighs values where there is neither a codec nor a `weight` rule.
@@ -159,6 +169,7 @@ impl Definition {
             variant: Digest::of(&parts),
             codec: self.codec,
             weigher: self.weigher,
+            comparer: self.comparer,
         }
     }
 

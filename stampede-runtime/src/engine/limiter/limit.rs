@@ -36,6 +36,10 @@ pub(crate) struct Limit {
 
 struct LimitState {
     limits: Limits,
+    /// An operator's, and their end.
+    replacement: Option<(Limits, Time)>,
+    /// The last request to end a pause that has been followed.
+    resumed: u64,
     queue: Queue<oneshot::Sender<Grant>>,
     admitted: u32,
     working: u32,
@@ -81,6 +85,8 @@ impl Limit {
     ) -> Arc<Self> {
         let state = LimitState {
             limits,
+            replacement: None,
+            resumed: 0,
             queue: Queue::new(),
             admitted: 0,
             working: 0,
@@ -140,7 +146,7 @@ impl Limit {
     }
 
     pub(super) fn limits_concurrency(&self) -> bool {
-        self.state().limits.concurrency.is_some()
+        self.state().limits(self.clock.now()).concurrency.is_some()
     }
 
     /// No body starts for this long, in any process.
@@ -176,6 +182,20 @@ impl Limit {
         self.state().limits.lower_to(limits);
     }
 
+    pub(super) fn replace_limits(&self, replacement: Option<(Limits, Time)>) {
+        self.state().replacement = replacement;
+        self.changed.notify_one();
+    }
+
+    /// Ends the pause, once for each request.
+    pub(super) fn resume(&self, request: u64) {
+        let mut state = self.state();
+        if std::mem::replace(&mut state.resumed, request) != request {
+            state.paused_until = Time::MIN;
+            self.changed.notify_one();
+        }
+    }
+
     /// Tells Redis of a pause that began while it was away.
     pub(super) fn share_pause(self: &Arc<Self>) {
         if self.state().pause_unshared {
@@ -193,7 +213,7 @@ impl Limit {
             name: name.to_owned(),
             running: state.admitted.max(state.working),
             waiting: state.queue.waiting(),
-            limits: state.limits,
+            limits: state.limits(self.clock.now()),
             refusals: state.refusals,
             pauses: state.pauses,
             paused_for: state.paused_until.since(self.clock.now()),
@@ -356,9 +376,21 @@ impl Limit {
 }
 
 impl LimitState {
+    fn limits(&self, now: Time) -> Limits {
+        let replacement = self
+            .replacement
+            .filter(|&(_, end)| now < end)
+            .unwrap_or_default()
+            .0;
+        Limits {
+            concurrency: replacement.concurrency.or(self.limits.concurrency),
+            rate: replacement.rate.or(self.limits.rate),
+        }
+    }
+
     fn request(&self, now: Time) -> PermitRequest {
         self.queue.request(PermitRequest {
-            limits: self.limits,
+            limits: self.limits(now),
             admitted: self.admitted,
             working: self.working,
             // Sent each time, so that a Redis that was away or has lost it learns of it.

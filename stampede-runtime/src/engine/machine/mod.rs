@@ -291,6 +291,17 @@ impl Machine {
         }
     }
 
+    /// Its answer, if either tier had that and it needs no refresh.
+    pub fn hit(&self) -> Option<&CachedValue> {
+        match &self.state {
+            State::Done(Answer {
+                result: Ok(value),
+                source: Source::Memory | Source::Redis,
+            }) if !self.is_refresh() => Some(value),
+            _ => None,
+        }
+    }
+
     pub fn into_answer(self) -> Option<Answer> {
         match self.state {
             State::Done(answer) => Some(answer),

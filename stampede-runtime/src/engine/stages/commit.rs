@@ -10,7 +10,7 @@ use crate::engine::context::Inputs;
 use crate::engine::machine::Event;
 use crate::engine::slot::AnySlot;
 use crate::engine::state::Engine;
-use crate::engine::{copies, lag, outcome};
+use crate::engine::{copies, lag, outcome, reloads};
 use crate::model::expiry::Expiry;
 use crate::model::invalidation::{ANY_SCOPE, Author, Change, Dependencies, Invalidation, Snapshot};
 use crate::model::observation::Source;
@@ -70,6 +70,9 @@ pub async fn commit<S: AnySlot>(
         if is_doubtful(call, &cached.value) {
             call.function().warn_of_other_items();
             admission = Admission::Discard;
+        }
+        if matches!(admission, Admission::Keep(_)) {
+            reloads::note_load(call, &cached, load.began);
         }
         (cached, admission)
     };

@@ -1,6 +1,7 @@
 //! The steps that `resolve.rs` takes. Each does the work for one need of the state machine, for the keys
 //! that have it, and tells them what came of it.
 
+pub mod audit;
 mod background;
 pub mod commit;
 pub mod gather;

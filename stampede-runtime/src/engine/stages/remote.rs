@@ -3,12 +3,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::join_all;
+use tracing::{Instrument, Span};
 
 use crate::base::clock::Time;
-use crate::encoding::codec::Unreadable;
+use crate::encoding::codec::{Unreadable, digest_in};
 use crate::engine::call::{Call, Mode};
 use crate::engine::caller::Caller;
 use crate::engine::machine::{Busy, Event, Found, LockAttempt, Need};
+use crate::engine::reloads;
 use crate::engine::slot::Slot;
 use crate::model::expiry::Freshness;
 use crate::model::invalidation::Snapshot;
@@ -60,7 +62,10 @@ async fn read_part(slots: &mut [&mut Slot]) {
         call.engine.invalidations.snapshot(),
     );
     let entries: Vec<_> = slots.iter().map(|slot| slot.call.entry_key(0)).collect();
-    let found = redis.read(&entries, Some(call.policy.longest_life())).await;
+    let found = redis
+        .read(&entries, Some(call.policy.longest_life()))
+        .instrument(span(&call, entries.len()))
+        .await;
     let (mut found, now) = (found.into_iter().flatten(), call.now());
     for slot in slots {
         // Only the script knows whether a value past its stale window is to be served.
@@ -110,7 +115,12 @@ pub async fn peek(call: &Call, ignores_pause: bool) -> Option<Option<CachedValue
         let Some(stored) = redis.read(&[call.entry_key(slot)], None).await?.pop()? else {
             break;
         };
-        match decode(call, stored, checked, ignores_pause) {
+        match decode(
+            call,
+            stored,
+            checked,
+            if ignores_pause { Time::MIN } else { Time::MAX },
+        ) {
             Err(Unreadable::OtherType) => {}
             decoded => return Some(decoded.ok()),
         }
@@ -125,7 +135,10 @@ async fn ask(redis: &Redis, slots: Vec<&mut Slot>, caller: &Caller) {
         .iter()
         .map(|slot| lock_request(slot, caller))
         .collect();
-    let replies = redis.get_or_lock(&requests).await;
+    let replies = redis
+        .get_or_lock(&requests)
+        .instrument(span(&caller.call, requests.len()))
+        .await;
     let (now, patience) = (engine.now(), engine.settings.patience);
     for (slot, reply) in slots.into_iter().zip(replies) {
         let has_waited = slot.machine.attempt.wait.is_some();
@@ -140,7 +153,7 @@ async fn ask(redis: &Redis, slots: Vec<&mut Slot>, caller: &Caller) {
             LockReply::Granted(lock, stored) => {
                 slot.lock = Some(lock);
                 Event::Granted(
-                    stored.and_then(|stored| decode(&slot.call, stored, checked, false).ok()),
+                    stored.and_then(|stored| decode(&slot.call, stored, checked, Time::MAX).ok()),
                 )
             }
             LockReply::Busy(holder) => {
@@ -159,6 +172,10 @@ async fn ask(redis: &Redis, slots: Vec<&mut Slot>, caller: &Caller) {
             slot.call.note_wait();
         }
     }
+}
+
+fn span(call: &Call, keys: usize) -> Span {
+    tracing::debug_span!(target: "stampede", "redis_read", function = &*call.function().name, keys)
 }
 
 fn lock_request<'a>(slot: &'a Slot, caller: &Caller) -> LockRequest<'a> {
@@ -185,8 +202,13 @@ fn lock_request<'a>(slot: &'a Slot, caller: &Caller) -> LockRequest<'a> {
 
 fn on_found(slot: &Slot, stored: Stored, checked: Snapshot, now: Time) -> Event {
     let (id, failing, attempt) = (stored.id, stored.failing, &slot.machine.attempt);
-    let is_new = attempt.wait.is_some() || attempt.reject.is_some();
-    let value = decode(&slot.call, stored, checked, is_new);
+    let has_looked = attempt.wait.is_some() || attempt.reject.is_some();
+    let hidden_until = if has_looked {
+        slot.call.arrived
+    } else {
+        Time::MAX
+    };
+    let value = decode(&slot.call, stored, checked, hidden_until);
     let is_due =
         (value.iter()).any(|it| it.expiry.freshness(now, fastrand::f64) == Freshness::Refresh);
     Event::Found(Found {
@@ -198,13 +220,13 @@ fn on_found(slot: &Slot, stored: Stored, checked: Snapshot, now: Time) -> Event 
     })
 }
 
-/// `checked` was taken before the request was sent. An operator's pause hides only the values that were
-/// stored before the call first looked. Redis's times are too coarse to tell which those are.
+/// `checked` was taken before the request was sent. An operator's pause hides the values that were loaded
+/// up to `hidden_until`.
 fn decode(
     call: &Call,
     stored: Stored,
     checked: Snapshot,
-    ignores_pause: bool,
+    hidden_until: Time,
 ) -> Result<CachedValue, Unreadable> {
     let encoded = stored.encoded.ok_or(Unreadable::Corrupt)?;
     let codec = if encoded.is_error {
@@ -221,16 +243,20 @@ fn decode(
         Some(error_type) => AnyValue::negative_error(error_type, value),
         None => return Err(Unreadable::Corrupt),
     };
-    let expiry = call.function().overridden(
+    let expiry = call.overridden(
         call.policy.adopt(&value, stored.expiry),
-        if ignores_pause { Time::MIN } else { Time::MAX },
+        &encoded.dependencies,
+        hidden_until,
     );
-    Ok(CachedValue {
+    let cached = CachedValue {
         expiry: expiry.ok_or(Unreadable::Corrupt)?,
         value,
         id: Some(stored.id),
         confirmed: stored.confirmed,
         checked,
         dependencies: encoded.dependencies,
-    })
+    };
+    let digest = digest_in(&encoded.envelope).filter(|_| !encoded.is_error);
+    reloads::note_read(call, &cached, digest);
+    Ok(cached)
 }

@@ -127,10 +127,14 @@ impl Run {
                 (Some(first), None) => failure = first,
                 (None, Some(other)) => (slots, failure) = (second, Failure { own: None, ..other }),
                 (Some(first), Some(other)) => {
+                    // A half that was refused does not show that the origin is down.
+                    let is_down =
+                        !matches!(first.own, Some(CallFailure::Cache(_))) || second.len() == 1;
                     self.fail(
                         second,
                         &Failure {
                             own: first.own.clone(),
+                            shared: other.shared.filter(|_| is_down),
                             ..other
                         },
                     );
@@ -193,6 +197,7 @@ impl Run {
                 .collect(),
             context,
             span: self.span.clone(),
+            catches_panics: false,
             _permit: admitted.0.clone(),
         }));
         let result = self.in_time(run, slots, began).await;
@@ -247,6 +252,7 @@ impl Run {
             }
         };
         counters.add(Count::Error);
+        mark_failed(&self.span);
         Some((failure, admitted))
     }
 
@@ -260,7 +266,7 @@ impl Run {
         let (clock, mut body) = (&self.call.engine.settings.clock, pin!(body));
         let (after, _watch) = (
             |limit: Option<_>| limit.map_or(Time::MAX, |it| began + it),
-            PanicWatch(slots),
+            PanicWatch(slots, &self.span),
         );
         match clock.until(after(self.timeout), &mut body).await {
             // It was given less time for the sake of last values, which have been invalidated since.
@@ -351,18 +357,24 @@ impl Run {
     }
 }
 
+fn mark_failed(span: &Span) {
+    span.record("otel.status_code", "ERROR");
+    tracing::debug!(target: "stampede", parent: span, "the load failed");
+}
+
 /// Makes the refreshes of the call's copy back off.
 fn note_failure(call: &Call) {
     copies::with_copy(call, |copy| copy.note_failure(call.now()));
 }
 
 /// Makes a body that panics count as a failure.
-struct PanicWatch<'a, S: AnySlot>(&'a [S]);
+struct PanicWatch<'a, S: AnySlot>(&'a [S], &'a Span);
 
 impl<S: AnySlot> Drop for PanicWatch<'_, S> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.0[0].call.function().counters.add(Count::Error);
+            mark_failed(self.1);
             self.0.iter().for_each(|slot| note_failure(&slot.call));
         }
     }

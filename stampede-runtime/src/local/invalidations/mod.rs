@@ -196,8 +196,8 @@ impl Invalidations {
         self.effect(since, scopes).invalidated
     }
 
-    /// The first invalidation or expiry of any of these scopes that a replica may lack at this time.
-    pub fn first_within_lag(&self, scopes: Scopes<'_>, time: Time) -> Option<Time> {
+    /// The first and the last invalidation or expiry of any of these scopes that a replica may lack at this time.
+    pub fn changes_within_lag(&self, scopes: Scopes<'_>, time: Time) -> Option<(Time, Time)> {
         let table = locked(self.table.read());
         let changes = table
             .recencies(self.namespace, scopes)
@@ -205,7 +205,8 @@ impl Invalidations {
         changes
             .chain(table.forgotten_at)
             .filter(|&change| time < change + self.replica_lag)
-            .min()
+            .map(|change| (change, change))
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
     }
 
     pub fn has_rivals(&self, scopes: Scopes<'_>, rivals: Rivals) -> bool {

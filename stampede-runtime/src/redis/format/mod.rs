@@ -10,7 +10,7 @@ use std::time::Duration;
 pub(super) use self::frame::{DependencyVersion, Frame};
 pub(super) use self::keys::Keys;
 pub(super) use self::message::{LogEntry, Message, Position, Reason};
-pub(super) use self::record::{ClockReading, Record};
+pub(super) use self::record::{ClockReading, Record, Stamped};
 
 /// Rounded up, so that Redis is never sent an expiry of 0.
 pub(super) fn millis(duration: Duration) -> u64 {

@@ -23,8 +23,8 @@ local function parse(text)
     -- The value: the token of its load, the versions that it saw, its expiry and its load's length.
     id = id, stamp = stamp, loaded = loaded + 0, fresh = fresh + 0, stale = stale + 0,
     kept = kept + 0, load_time = load_time + 0, expired = string.sub(rest, -8) == ' expired',
-    -- When values that are made from it must end, with the space and the word before it; or ''.
-    cap = string.match(rest, '^ cap %d+') or '',
+    -- The words about it that scripts only pass on, each after a space.
+    notes = (string.gsub(rest, ' expired$', '')),
     -- The fence, the numbers of the last loads to begin and to store, and until when one may store.
     fence = fence, begun = begun + 0, stored = stored + 0, hold = hold + 0,
     -- The lock: its token, its expiry, the versions that its holder saw, and whether anyone waits.
@@ -38,7 +38,7 @@ local function format(r)
   return string.format('1 %s %s %.0f %.0f %.0f %.0f %.0f %s %d %d %.0f %s %.0f %s %d %d %d %.0f %.0f%s%s',
     r.id, r.stamp, r.loaded, r.fresh, r.stale, r.kept, r.load_time, r.fence, r.begun, r.stored,
     r.hold, r.holder, r.leased, r.holder_stamp, r.waiting, r.ended, r.failures, r.retry, r.solo,
-    r.cap, r.expired and ' expired' or '')
+    r.notes, r.expired and ' expired' or '')
 end
 
 -- The variant's record, or nil, and its text. A key of another type is deleted.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::clock::Time;
-use crate::base::digest::Token;
+use crate::base::digest::{Digest, Token};
 use crate::model::expiry::Expiry;
 
 /// A reading of Redis's clock, in milliseconds, and when it was asked for.
@@ -74,4 +74,48 @@ fn take_decimal(bytes: &mut &[u8]) -> Option<u64> {
         );
     }
     (1..20).contains(&(length - bytes.len())).then_some(number)
+}
+
+/// What a reader who has only an entry's key can learn of its value's validity.
+pub(crate) struct Stamped {
+    /// Each version's key must hold its token.
+    pub versions: Vec<(Digest, Token)>,
+    /// The record names all its tags. One from release 0.2 does not.
+    pub is_complete: bool,
+}
+
+impl Stamped {
+    /// `None` if the text is not ours or describes no value. `function` is the scope of the name in the key.
+    pub fn parse(text: &[u8], namespace: Digest, function: Digest) -> Option<Self> {
+        let clock = ClockReading {
+            redis: 0,
+            sent: Time::default(),
+        };
+        let tokens = Record::parse(text, clock, Time::MAX)?
+            .stamp
+            .as_chunks()
+            .0
+            .iter()
+            .map(Token::from_digits);
+        let tokens: Vec<_> = tokens.collect::<Option<_>>()?;
+        let mut scopes = vec![namespace];
+        match str::from_utf8(text)
+            .ok()?
+            .split(' ')
+            .skip_while(|&word| word != "scopes")
+            .nth(1)
+        {
+            Some(named) => scopes.extend(
+                named
+                    .as_bytes()
+                    .chunks(32)
+                    .map_while(|it| Digest::parse(str::from_utf8(it).ok()?)),
+            ),
+            None => scopes.push(function),
+        }
+        Some(Self {
+            is_complete: scopes.len() == tokens.len(),
+            versions: scopes.into_iter().zip(tokens).collect(),
+        })
+    }
 }

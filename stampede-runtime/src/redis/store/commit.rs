@@ -1,6 +1,6 @@
 //! Ending loads that ran to a result: our side of `lua/commit.lua`.
 
-use super::locks::Lock;
+use super::locks::{Grant, Lock};
 use super::versions::VersionSet;
 use super::{LARGE, class, parse};
 use crate::base::clock::Time;
@@ -102,6 +102,7 @@ impl Redis {
                         &stages[..],
                         expiry.load_time.as_micros() as u64,
                         &value[..],
+                        scopes_note(grant),
                         (expiry.cap < Time::MAX)
                             .then(|| expiry.cap.since(expiry.loaded).as_millis() as u64),
                     ))
@@ -168,4 +169,15 @@ pub(super) fn request(lock: &Lock, action: &str, sole_variant: bool) -> Option<R
         wake,
         lock.lease_millis(),
     )))
+}
+
+/// Names the scopes of the stamp for a reader who has only the key, unless the key shows them.
+fn scopes_note(grant: &Grant) -> String {
+    match grant.scopes.len() > 2 || !grant.key_has_name {
+        true => [" scopes ".to_owned()]
+            .into_iter()
+            .chain(grant.scopes[1..].iter().map(ToString::to_string))
+            .collect(),
+        false => String::new(),
+    }
 }

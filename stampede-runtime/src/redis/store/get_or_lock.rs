@@ -7,7 +7,7 @@ use super::locks::{Grant, Lock};
 use super::versions::VersionSet;
 use super::{LARGE, parse, size_limit};
 use crate::base::digest::Token;
-use crate::redis::format::{ClockReading, Record, millis, script};
+use crate::redis::format::{ClockReading, Keys, Record, millis, script};
 use crate::redis::transport::{Class, Request, Script};
 use crate::redis::{Holder, Intent, LockReply, LockRequest, Redis};
 
@@ -168,6 +168,7 @@ impl Redis {
                     number,
                     stamp,
                     scopes: entry.scopes(connection).collect(),
+                    key_has_name: Keys::readable(entry.function) == entry.function,
                     strict,
                     clock,
                     received: self.now(),

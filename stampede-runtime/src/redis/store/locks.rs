@@ -68,6 +68,8 @@ pub(super) struct Grant {
     pub number: u64,
     pub stamp: Stamp,
     pub scopes: SmallVec<[Digest; 3]>,
+    /// The entry's key has the function's name as it is.
+    pub key_has_name: bool,
     pub strict: bool,
     pub clock: ClockReading,
     pub received: Time,

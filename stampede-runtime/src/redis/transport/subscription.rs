@@ -1,6 +1,6 @@
 //! The messages of one channel, on a connection of their own.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
@@ -84,6 +84,8 @@ impl Subscription {
             biased;
             reply = sink.ping() => (reply as RedisResult<Value>).and_then(Value::extract_error).map_err(explain),
             cause = self.monitor.watch() => Err(cause),
+            // Messages count as progress, and go on arriving if only the way to Redis is cut.
+            Err(cause) = self.monitor.step(pending::<Result<(), String>>()) => Err(cause),
         };
         result.map(drop).map_err(|cause| self.monitor.close(cause))
     }

@@ -13,6 +13,8 @@ use crate::model::error::Error;
 #[derive(Clone, Default)]
 pub(crate) struct Target {
     pub servers: Option<Servers>,
+    pub user: Option<String>,
+    pub password: Option<String>,
     pub primary_login: Option<Credentials>,
     pub credentials: Option<CredentialSource>,
     #[cfg(feature = "tls")]
@@ -55,9 +57,19 @@ impl Target {
     }
 
     fn topology(&self, servers: &Servers, urls: &[String]) -> Result<Topology, String> {
-        let parse = |url: &String| url::parse(url).map_err(|problem| format!("the URL {problem}"));
+        let parse = |url: &String| {
+            url::parse(url, self.user.clone(), self.password.clone())
+                .map_err(|problem| format!("the URL {problem}"))
+        };
         let urls: Vec<Url> = urls.iter().map(parse).collect::<Result<_, _>>()?;
         let first = urls.first().ok_or("at least one URL is needed")?;
+        if let Some(ignored) = urls
+            .iter()
+            .map(|url| &url.ignored)
+            .find(|it| !it.is_empty())
+        {
+            tracing::warn!(target: "stampede", "the Redis URL has parameters for another client, which have no effect: {}", ignored.join(", "));
+        }
         let mut access = first.access.clone();
         let mut seeds = Vec::new();
         let discovery = match servers {
@@ -80,7 +92,10 @@ impl Target {
                 access.login = self.primary_login.clone().or(access.login);
                 seeds.extend(urls.iter().filter_map(|url| url.address.host()));
                 let mut sentinels = Sentinels::new(name);
-                for Url { address, access } in &urls {
+                for Url {
+                    address, access, ..
+                } in &urls
+                {
                     // A sentinel has no databases.
                     let access = Access {
                         database: 0,

@@ -4,13 +4,22 @@ use redis::{ConnectionAddr, IntoConnectionInfo};
 
 use super::credentials::Credentials;
 use super::dial::ServerAddress;
+use crate::model::names::unquoted;
 
 const FORM: &str =
     "is not of the form redis://[user:password@]host[:port][/db], with a number for port and db";
 
+/// To ignore a parameter with one of these in its name could mean the wrong login or database, or no TLS.
+const NOT_IGNORED: [&str; 13] = [
+    "user", "pas", "pwd", "auth", "token", "secret", "cred", "db", "database", "ssl", "tls",
+    "cert", "secure",
+];
+
 pub(super) struct Url {
     pub address: ServerAddress,
     pub access: Access,
+    /// The names of parameters that are for other clients.
+    pub ignored: Vec<String>,
 }
 
 /// What a URL says besides its address.
@@ -31,12 +40,17 @@ struct UrlSettings {
     database: Option<i64>,
     tls: Option<bool>,
     insecure: Option<bool>,
+    ignored: Vec<String>,
 }
 
 /// The error completes the sentence "the URL ..".
-pub(super) fn parse(typed: &str) -> Result<Url, String> {
+pub(super) fn parse(
+    typed: &str,
+    user: Option<String>,
+    password: Option<String>,
+) -> Result<Url, String> {
     // Quotes come along from `.env` files and shells.
-    let typed = typed.trim().trim_matches(['"', '\'']);
+    let typed = unquoted(typed);
     let mut settings = UrlSettings::default();
     let address = match typed.split_once("://") {
         _ if typed.is_empty() => return Err("is empty".into()),
@@ -59,11 +73,24 @@ pub(super) fn parse(typed: &str) -> Result<Url, String> {
             _ => settings.read_tcp(typed)?,
         },
     };
-    let access = settings.finish()?;
+    agree("user, with `redis_user`", &mut settings.user, user)?;
+    settings
+        .password
+        .take_if(|it| it.is_empty() && password.is_some());
+    agree(
+        "password, with `redis_password`",
+        &mut settings.password,
+        password,
+    )?;
+    let (ignored, access) = (std::mem::take(&mut settings.ignored), settings.finish()?);
     if access.tls && address.host().is_none() {
         return Err("asks for TLS on a Unix socket".into());
     }
-    Ok(Url { address, access })
+    Ok(Url {
+        address,
+        access,
+        ignored,
+    })
 }
 
 impl UrlSettings {
@@ -71,7 +98,7 @@ impl UrlSettings {
         let (login, server) = rest.rsplit_once('@').unwrap_or(("", rest));
         let host = server.split(['/', '?', '#']).next().unwrap_or_default();
         let problem = if login.contains(['/', '?', '#']) {
-            "has `/`, `?` or `#` in its password, or `@` after its host: write them as %2F, %3F, %23 and %40"
+            "has `/`, `?` or `#` in its password, or `@` after its host: write them as %2F, %3F, %23 and %40, or give the password as `redis_password`"
         } else if host.contains(char::is_whitespace) {
             "has a space in its host or port"
         } else if host.contains(|c: char| !c.is_ascii_alphanumeric() && !".-_:%[],=".contains(c)) {
@@ -99,7 +126,7 @@ impl UrlSettings {
         match url.fragment() {
             None | Some("") => {}
             Some("insecure") => agree("#insecure", &mut self.insecure, Some(true))?,
-            Some(_) => return Err("has a `#` that is not `#insecure`: write it as %23".into()),
+            Some(_) => return Err("has a `#` that is not `#insecure`: write it as %23, or give the password as `redis_password`".into()),
         }
         url.set_query(None);
         let has_database = scheme == "redis" && !url.path().trim_matches('/').is_empty();
@@ -171,11 +198,20 @@ impl UrlSettings {
                 // What has no value may be the tail of a password.
                 let is_word = name
                     .chars()
-                    .all(|c| c.is_ascii_alphabetic() || "_-".contains(c));
-                let shown = match is_word && !value.is_empty() && self.password.is_none() {
+                    .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+                let is_option = is_word && !value.is_empty();
+                let shown = match is_option && self.password.is_none() {
                     true => format!("the option `{name}`"),
                     false => "an option".to_owned(),
                 };
+                if is_option
+                    && !NOT_IGNORED
+                        .iter()
+                        .any(|part| name.to_lowercase().contains(part))
+                {
+                    self.ignored.push(shown);
+                    return Ok(());
+                }
                 Err(format!(
                     "has {shown} that would have no effect: only `db`, `user`, `password`, `ssl` and `ssl_cert_reqs` do"
                 ))

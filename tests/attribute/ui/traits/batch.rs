@@ -16,4 +16,9 @@ async fn cannot_run_twice(_client: Client, ids: &[u64]) -> HashMap<u64, u8> {
     ids.iter().map(|id| (*id, 0)).collect()
 }
 
+#[cached(ttl = "5m", batch(id in ids), single = other_key)]
+async fn other_keys(ids: &[u64]) -> HashMap<String, u8> {
+    ids.iter().map(|id| (id.to_string(), 0)).collect()
+}
+
 fn main() {}

@@ -49,7 +49,11 @@ impl Instance {
     }
 
     pub async fn sell(&self, product: i64) -> Result<()> {
-        let request = self.client.post(format!("{self}/sales/{product}"));
+        self.post(&format!("/sales/{product}")).await
+    }
+
+    pub async fn post(&self, path: &str) -> Result<()> {
+        let request = self.client.post(format!("{self}{path}"));
         request.send().await?.error_for_status()?;
         Ok(())
     }

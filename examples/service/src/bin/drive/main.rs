@@ -1,5 +1,6 @@
 //! Starts three instances, drives them, and checks the results against PostgreSQL.
 
+mod audit;
 mod instance;
 mod list;
 mod load;
@@ -27,8 +28,8 @@ async fn main() -> Result<()> {
 }
 
 async fn drive() -> Result<()> {
-    let [_, program, log] = &Vec::from_iter(std::env::args())[..] else {
-        bail!("usage: drive <the service's program> <log file>");
+    let [_, program, log, stampede] = &Vec::from_iter(std::env::args())[..] else {
+        bail!("usage: drive <the service's program> <log file> <the stampede program>");
     };
     let mut instances = Vec::new();
     for number in 1..=3 {
@@ -49,6 +50,7 @@ async fn drive() -> Result<()> {
     let stats = instances[0].text("/stats").await?;
     println!("\nGET /stats on the first instance:\n\n{stats}");
 
+    audit::a_forgotten_invalidation_is_found(&instances, stampede).await?;
     writes::a_commit_that_outlives_its_writer_is_seen(&instances, &postgres).await?;
     writes::many_writes_leave_no_old_value(&instances, &postgres).await
 }

@@ -3,7 +3,7 @@
 -- KEYS: the entry.
 -- ARGV: variant, stamp, the lock's token, fence and number, action, 1 to drop the other variants,
 --       channel, the message that wakes, lease, the end of the load, the lengths of its fresh, stale
---       and kept life, the load's length in microseconds, the value,
+--       and kept life, the load's length in microseconds, the value, the record's `scopes` or '',
 --       and the time from the end of the load to its cap, if it has one.
 --       `action` is store, discard, skip, fail, or void if only this load's value is of no use.
 -- Replies 1 if the fence stands and no later load has stored, else 0; then 1 if the client must
@@ -26,7 +26,7 @@ if record.holder == token then record.holder = NONE end
 
 local replaces = current and (action == 'store' or action == 'discard')
 if replaces then
-  record.id, record.kept, record.stored, record.expired, record.cap = NONE, 0, number, false, ''
+  record.id, record.kept, record.stored, record.expired, record.notes = NONE, 0, number, false, ''
   record.failures, record.retry, record.solo = 0, 0, 0
   -- If this was the last load to begin, no other may store any more.
   if number == record.begun then record.hold = 0 end
@@ -45,7 +45,7 @@ if replaces and action == 'store' then
   local loaded = math.min(ARGV[11] + 0, now)
   record.id, record.stamp, record.loaded, record.load_time = token, stamp, loaded, ARGV[15] + 0
   record.fresh, record.stale, record.kept = loaded + ARGV[12], loaded + ARGV[13], loaded + ARGV[14]
-  if ARGV[17] then record.cap = string.format(' cap %.0f', loaded + ARGV[17]) end
+  record.notes = ARGV[17] .. (ARGV[18] and string.format(' cap %.0f', loaded + ARGV[18]) or '')
   local written = redis.pcall('HSET', KEYS[1], 'r:' .. variant, format(record), 'v:' .. variant, ARGV[16])
   if type(written) == 'table' then
     -- Redis is full. The last value is out of date, and deleting it frees the lock too.

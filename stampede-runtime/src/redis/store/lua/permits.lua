@@ -1,6 +1,7 @@
 -- Notes what one process holds of an origin's permits, and grants it more.
 --
--- The hash has `next`, the time at which the rate next allows a start (GCRA), `paused`, and for each process
+-- The hash has `next`, the time at which the rate next allows a start (GCRA), `paused`, `resumed`, the time at
+-- which an operator last ended a pause, and for each process
 --   <process>   <bodies at work> <their lease's end> <since when it waits, or 0> <until when it is believed to>
 --   <process>+  <permits that are lent and unused> <the same end> <how many of those are wanted back> 0
 -- Times are in microseconds. Waiting processes are served in order, and go to the back when served.
@@ -12,7 +13,7 @@
 -- Replies with starts granted on new permits and on lent ones, bodies resumed, the time to the next start, the
 -- pause's remainder, the most that another process has at work, and 1 if the client must send the message.
 
-local WAIT_BELIEVED, LONGEST_PAUSE = 600000, 3600e6
+local WAIT_BELIEVED, LONGEST_PAUSE, RESUME_HEARD = 600000, 3600e6, 15e6
 -- Without the hash the limits are passed for a moment, so `volatile-ttl` must not evict it first.
 local SPARE_LIFE_MS = 86400000
 
@@ -34,6 +35,9 @@ for index, field in ipairs(fields) do
     next_start = tonumber(values[index]) or 0
   elseif field == 'paused' then
     paused = math.min(tonumber(values[index]) or 0, now + LONGEST_PAUSE)
+  elseif field == 'resumed' then
+    -- A process that has yet to hear of it still repeats the old pause.
+    if me ~= '' and now < (tonumber(values[index]) or 0) + RESUME_HEARD then pause = 0 end
   elseif not count or leased + 0 <= now then
     redis.call('HDEL', KEYS[1], field)
   elseif field == me .. '+' then
