@@ -140,6 +140,8 @@ async fn a_test_fails_on_a_forgotten_invalidation_even_of_an_inner_value() {
     page(&db).await;
     db.price.store(6, SeqCst);
     assert_eq!(page(&db).await, 5);
+    // A later write that is right does not make up for it.
+    cache.write().entry(product_entry(1)).run(async {}).await;
     let message = failure(cache);
     assert!(
         message.contains(
@@ -237,4 +239,25 @@ async fn of_very_many_keys_a_sample_of_the_reloads_is_counted() {
         "{}",
         counts("product").unchanged
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_token_nor_a_hit_inside_a_load_with_a_timeout_is_audited() {
+    #[cached(ttl = "1m", propagate = false, skip(origin))]
+    async fn token(origin: &Origin) -> u32 {
+        origin.read().await
+    }
+    #[cached(ttl = "1m", skip(origin))]
+    async fn slow(origin: &Origin) -> u32 {
+        origin.read().await
+    }
+    #[cached(ttl = "1m", timeout = "10ms", skip(origin))]
+    async fn hurried(origin: &Origin) -> std::io::Result<u32> {
+        Ok(slow(origin).await)
+    }
+
+    let (_cache, origin) = (auditing(), &Origin::new());
+    assert_eq!(token(origin).await, token(origin).await);
+    assert_eq!(slow(origin).await, hurried(origin).await.unwrap());
+    assert_eq!(origin.loads(), 2);
 }

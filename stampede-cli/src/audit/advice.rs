@@ -96,9 +96,12 @@ impl Verdict {
         let mut advice = Vec::new();
         if self.audited < ENOUGH {
             advice.push(match self.audited {
-                0 => "no hit was audited: it had none, its origin had no free permit, or its values cannot be compared".to_owned(),
+                0 => "no hit was audited: see in `top` whether it has any; docs/audits.md lists the functions that are left out".to_owned(),
                 _ => "too few samples for a share: audit for longer".to_owned(),
             });
+        }
+        if evidence.differs_only_in_what_is_ignored() {
+            advice.push("every reload changed a part that `==` ignores, so the predictions go by the audits alone".to_owned());
         }
         let saving = |it: &Prediction| self.loads_per_second - it.loads_per_second;
         let (young, young_outdated) = total(
@@ -132,7 +135,7 @@ impl Verdict {
             let is_worth_it = |it: &&Prediction| it.outdated_share < TOLERATED && saving(it) >= 0.1;
             advice.push(match self.predictions.iter().rfind(is_worth_it) {
                 Some(it) => format!("a `ttl` of {} would save about {} loads/s, with under 1% of hits outdated", ttl(it), rate(saving(it))),
-                None => "nothing: no hit was outdated, and no longer `ttl` is shown to be both safe and cheaper".to_owned(),
+                None => "nothing: no hit was outdated. A longer audit may show that a longer `ttl` is safe".to_owned(),
             });
         }
         advice

@@ -84,6 +84,13 @@ impl Evidence {
         1.0 + (-changes).exp_m1() / changes
     }
 
+    /// Reloads are compared by their serialized form alone, and audits by `==` too.
+    pub fn differs_only_in_what_is_ignored(&self) -> bool {
+        let ((audited, outdated), (reloads, changed)) =
+            (self.audited(), total(self.reloads.values()));
+        audited >= 10 && outdated == 0 && reloads > 0 && changed == reloads
+    }
+
     pub fn has_seen_a_change(&self) -> bool {
         self.comparisons()
             .any(|(_, _, differences)| differences > 0.0)
@@ -119,7 +126,8 @@ impl Evidence {
     }
 
     fn comparisons(&self) -> impl Iterator<Item = (f64, f64, f64)> {
-        let all = self.audits.iter().chain(&self.reloads);
+        let reloads = (!self.differs_only_in_what_is_ignored()).then_some(&self.reloads);
+        let all = self.audits.iter().chain(reloads.into_iter().flatten());
         all.map(|(&age, &(count, differences))| {
             ((age as f64).max(0.5), count as f64, differences as f64)
         })

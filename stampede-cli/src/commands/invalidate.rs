@@ -24,7 +24,19 @@ pub async fn run(fleet: &Fleet, what: Invalidate) -> Result<Output> {
         Some(function) if what.stdin => {
             let text = std::io::read_to_string(std::io::stdin())
                 .context("standard input cannot be read as UTF-8")?;
-            keys(fleet, function, |signatures| read_lines(&text, signatures)).await
+            let mut output =
+                keys(fleet, function, |signatures| read_lines(&text, signatures)).await;
+            let comments = text
+                .split(['\r', '\n'])
+                .filter(|line| line.trim().starts_with('#'))
+                .count();
+            if let (Ok(output), 1..) = (&mut output, comments) {
+                let lines = count(comments, "line that begins", "lines that begin");
+                output.lines.push(format!(
+                    "note: skipped {lines} with `#`; quote a value that does"
+                ));
+            }
+            output
         }
         Some(function) => {
             keys(fleet, function, |_| {

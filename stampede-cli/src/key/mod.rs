@@ -133,9 +133,11 @@ impl TypedKey {
             .trim_end_matches('=')
             .split_once('=')
             .is_some_and(|(start, _)| is_name(start))
-            || value
-                .strip_suffix('=')
-                .is_some_and(|start| signatures[0].position(start).is_some());
+            || line.split_once('=').is_some_and(|(start, _)| {
+                signatures[0]
+                    .position(start.trim_matches(['"', '\'']))
+                    .is_some()
+            });
         let is_bare = !is_named
             && !line.starts_with('{')
             && signatures.iter().all(|it| it.names().eq([name]));
@@ -153,8 +155,8 @@ impl TypedKey {
             return Ok(Self(arguments.collect()));
         }
         ensure!(
-            !loses_text(line),
-            "a shell would drop a `\\` or a word that begins with `#`: put the value in single quotes"
+            !is_ambiguous(line),
+            "a `\\`, a `#`, a curly quote, or a `,` or `;` before a space is ambiguous here: part the arguments by spaces alone, and put such a value in single quotes"
         );
         let words = shlex::split(line).context("a quote is not closed")?;
         Ok(Self::from_words(&words))
@@ -206,12 +208,13 @@ impl fmt::Display for Given {
     }
 }
 
-/// Whether the line has a backslash or the start of a comment outside quotes.
-fn loses_text(line: &str) -> bool {
+/// Whether the line has, outside quotes, what a shell would drop or what is unlikely to be part of a value.
+fn is_ambiguous(line: &str) -> bool {
     let (mut quote, mut last, mut characters) = (None, ' ', line.chars());
     while let Some(character) = characters.next() {
         match (quote, character) {
-            (None, '\\') => return true,
+            (None, '\\' | '“' | '”' | '‘') => return true,
+            (None, ' ' | '\t') if matches!(last, ',' | ';') => return true,
             (None, '#') if last.is_whitespace() => return true,
             (None, '"' | '\'') => quote = Some(character),
             (Some('"'), '\\') => drop(characters.next()),

@@ -103,7 +103,7 @@ impl Drop for Guard {
             return;
         }
         let message = format!(
-            "{}\nA write has changed it and not invalidated it.",
+            "{}\nEither a write has not invalidated it, or it differs on every load, as a timestamp does.",
             Vec::from_iter(outdated).join("\n")
         );
         // The test's own assertion may have failed because of it.

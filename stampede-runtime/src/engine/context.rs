@@ -34,6 +34,8 @@ pub(crate) struct Context {
     pub is_after_write: bool,
     /// Every call, at any depth, is forced.
     pub refreshes: bool,
+    /// The load, or one that waits for it, has a `timeout` or a `max_wait`.
+    pub has_deadline: bool,
     /// In an audit: the inner keys that it has audited too.
     pub audited: Option<Arc<Mutex<foldhash::HashSet<Digest>>>>,
     /// Set while a body is asked what its key comes out as in another task.

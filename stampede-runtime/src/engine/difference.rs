@@ -24,6 +24,10 @@ pub(crate) struct Difference {
 }
 
 impl Difference {
+    pub fn has_scope(&self, scope: Digest) -> bool {
+        scope == self.address || self.scopes.scopes().contains(&scope)
+    }
+
     /// Whether no invalidation accounts for it. The first answer stands.
     pub fn judge(&self, invalidations: &Invalidations, has_heard_all: bool) -> bool {
         *self.is_outdated.get_or_init(|| {

@@ -70,6 +70,7 @@ pub(crate) fn start(settings: Settings, topology: Option<Topology>) -> Arc<Engin
         refreshes: Default::default(),
         digests: Default::default(),
         differences: Default::default(),
+        open_writes: Default::default(),
         tag_invalidations: Default::default(),
         settings,
         namespace,

@@ -23,9 +23,10 @@ pub(super) struct Sampler {
 #[derive(Default)]
 struct Request {
     until: Option<Time>,
-    /// The count of hits in memory at the last audit, and those between the last two.
-    hits: u64,
-    hits_between: u64,
+    /// The time of the last audit, and the count of hits in memory then.
+    last: Option<(Time, u64)>,
+    /// Between the last two audits.
+    hits_per_gap: f64,
 }
 
 impl Sampler {
@@ -44,7 +45,9 @@ impl Sampler {
 
     pub fn request_until(&self, until: Option<Time>) {
         let mut request = locked(self.request.lock());
-        request.until = until;
+        if std::mem::replace(&mut request.until, until).is_none() {
+            request.hits_per_gap = 0.0;
+        }
         if until.is_some() {
             self.due.compare_and_set(Time::MAX, Time::MIN);
         }
@@ -61,7 +64,7 @@ impl Sampler {
         let mut request = locked(self.request.lock());
         let share = match request.until.filter(|&until| now < until) {
             // Nearly every chance is used, but not always for the first item of a list.
-            Some(_) => share.max(16.0 / request.hits_between.clamp(16, 16_000) as f64),
+            Some(_) => share.max(16.0 / request.hits_per_gap.clamp(16.0, 16_000.0)),
             None if share == 0.0 => {
                 self.due.set(Time::MAX);
                 return false;
@@ -72,7 +75,10 @@ impl Sampler {
         if is_picked {
             self.due.set(now + GAP);
             let hits = counters.memory_hits();
-            request.hits_between = hits - std::mem::replace(&mut request.hits, hits);
+            if let Some((then, before)) = request.last.replace((now, hits)) {
+                request.hits_per_gap =
+                    (hits - before) as f64 / now.since(then).div_duration_f64(GAP);
+            }
         }
         is_picked
     }

@@ -48,6 +48,7 @@ pub(crate) struct Engine {
     /// What audits have found, if every hit is audited.
     pub(super) differences: Mutex<Vec<Arc<Difference>>>,
     pub(super) tag_invalidations: AtomicU64,
+    pub(super) open_writes: AtomicU64,
     /// Each background refresh holds a receiver.
     pub(super) refreshes: watch::Sender<()>,
 }

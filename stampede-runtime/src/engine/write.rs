@@ -1,6 +1,7 @@
 //! A write to the origin, from before its commit until its invalidations are done.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::join_all;
 
@@ -9,8 +10,10 @@ use super::entry;
 use super::state::Engine;
 use crate::base::clock::Time;
 use crate::base::driver;
+use crate::base::sync::locked;
 use crate::local::Rivals;
 use crate::model::invalidation::{Author, Invalidation, Snapshot};
+use crate::model::settings::Audits;
 use crate::model::value::AnyValue;
 use crate::redis::WriteRecord;
 
@@ -28,6 +31,18 @@ pub(crate) struct OpenWrite {
 
 impl OpenWrite {
     pub fn new(engine: Arc<Engine>, targets: Vec<Invalidation>) -> Self {
+        // In a test, this write's invalidation must not excuse a difference from before its commit.
+        if engine.open_writes.fetch_add(1, Relaxed) == 0
+            && engine.settings.audits == Audits::EveryHit
+        {
+            let differences = locked(engine.differences.lock());
+            for difference in differences
+                .iter()
+                .filter(|it| targets.iter().any(|target| it.has_scope(target.scope)))
+            {
+                difference.judge(&engine.invalidations, true);
+            }
+        }
         Self {
             since: engine.invalidations.snapshot(),
             record: None,
@@ -97,6 +112,7 @@ impl OpenWrite {
 
 impl Drop for OpenWrite {
     fn drop(&mut self) {
+        self.engine.open_writes.fetch_sub(1, Relaxed);
         if self.targets.is_empty() {
             return;
         }

@@ -135,7 +135,7 @@ pub trait Reusable: Clone {}
 impl<T: Clone> Reusable for T {}
 
 #[diagnostic::on_unimplemented(
-    message = "the map's key is not `{I}`, which is the type of the batch's items",
+    message = "this is no map whose key is `{I}`, the type of the batch's items",
     label = "each value is stored under its item",
     note = "return a map whose key is `{I}`"
 )]

@@ -1,10 +1,13 @@
 //! Runs the body for hits that have been served, and compares.
 //!
-//! The load takes no lock and stores nothing, and nothing that becomes of it reaches the caller. So the cache behaves
+//! The load takes no lock and stores nothing, and its result never reaches the caller. So the cache behaves
 //! as it would without audits, and a value is seen at every age that it would reach.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use futures_util::FutureExt;
 
 use super::permit;
 use crate::base::driver;
@@ -48,24 +51,37 @@ pub fn pick(slot: &Slot) -> Option<Hit> {
     let is_meant_to_be_right = || {
         call.arrived < expiry.fresh && !expiry.unverified && !lag::may_be_capped(call, expiry.cap)
     };
-    (is_picked && call.instance.comparer.is_some() && is_meant_to_be_right() && is_new())
-        .then(|| (call.clone(), served.clone()))
+    // One that does not propagate is often a login, which gives a new token each time.
+    (is_picked
+        && call.policy.propagates
+        && call.instance.comparer.is_some()
+        && is_meant_to_be_right()
+        && is_new())
+    .then(|| (call.clone(), served.clone()))
 }
 
 /// Audits the hits, in a task of its own if the function's loads run in one. A test must not end before that.
 pub async fn audit(hits: Vec<Hit>, caller: &Caller, body: &Body) {
     let call = caller.call.clone();
-    if call.engine.settings.audits != Audits::EveryHit && body.for_task().await.is_some() {
+    if call.engine.settings.audits == Audits::EveryHit {
+        compare_all(&hits, caller, body).await;
+    } else if body.for_task().await.is_some() {
         let body = body.clone();
         let task = async move { compare_all(&hits, &Caller::of_refresh(&call, None), &body).await };
-        return driver::spawn_on(&driver::callers_runtime(), task);
+        driver::spawn_on(&driver::callers_runtime(), task);
+    } else if !call.context.as_ref().is_some_and(|it| it.has_deadline) {
+        compare_all(&hits, caller, body).await;
     }
-    compare_all(&hits, caller, body).await;
 }
 
 async fn compare_all(hits: &[Hit], caller: &Caller, body: &Body) {
     for hits in hits.chunks(caller.call.policy.batch_size.max(1)) {
-        compare(hits, caller, body).await;
+        // The user's `==` or `cache_if` may panic on a value that no call has had yet.
+        drop(
+            AssertUnwindSafe(compare(hits, caller, body))
+                .catch_unwind()
+                .await,
+        );
     }
 }
 
@@ -92,6 +108,7 @@ async fn compare(hits: &[Hit], caller: &Caller, body: &Body) {
         is_after_write: hits
             .iter()
             .any(|(call, _)| lag::is_after_write(call, began)),
+        previous: call.policy.keeps_previous.then(|| served.value.clone()),
         ..Context::default()
     };
     let run = body.run(Box::new(BodyRun {

@@ -308,6 +308,8 @@ impl Run {
                 .iter()
                 .any(|slot| lag::is_after_write(&slot.call, began)),
             refreshes: call.refreshes_inputs(),
+            has_deadline: call.errors.timeout.or(call.errors.max_wait).is_some()
+                || call.context.as_ref().is_some_and(|it| it.has_deadline),
             ..Context::default()
         };
         (Arc::new(context), collector)

@@ -46,6 +46,8 @@ impl<'a> Record<'a> {
         // No value was loaded in the future, whatever happened to Redis's clock.
         let (loaded, fresh, stale, kept) = (time()?.min(now), time()?, time()?, time()?);
         let load_time = Duration::from_micros(number()?);
+        // The twelve words after these are for scripts, but a record without them has been cut short.
+        (rest.iter().filter(|&&byte| byte == b' ').count() >= 12).then_some(())?;
         let marks = text.strip_suffix(b" expired");
         let mut last_words = marks.unwrap_or(text).rsplit(|&byte| byte == b' ');
         let cap = last_words

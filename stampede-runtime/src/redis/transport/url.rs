@@ -10,9 +10,9 @@ const FORM: &str =
     "is not of the form redis://[user:password@]host[:port][/db], with a number for port and db";
 
 /// To ignore a parameter with one of these in its name could mean the wrong login or database, or no TLS.
-const NOT_IGNORED: [&str; 13] = [
-    "user", "pas", "pwd", "auth", "token", "secret", "cred", "db", "database", "ssl", "tls",
-    "cert", "secure",
+const NOT_IGNORED: [&str; 15] = [
+    "user", "pas", "pwd", "auth", "token", "secret", "cred", "login", "database", "scheme",
+    "encrypt", "ssl", "tls", "cert", "secure",
 ];
 
 pub(super) struct Url {
@@ -204,11 +204,7 @@ impl UrlSettings {
                     true => format!("the option `{name}`"),
                     false => "an option".to_owned(),
                 };
-                if is_option
-                    && !NOT_IGNORED
-                        .iter()
-                        .any(|part| name.to_lowercase().contains(part))
-                {
+                if is_option && !must_not_be_ignored(&name.to_lowercase()) {
                     self.ignored.push(shown);
                     return Ok(());
                 }
@@ -239,6 +235,12 @@ impl UrlSettings {
         };
         Err(problem.into())
     }
+}
+
+fn must_not_be_ignored(name: &str) -> bool {
+    name.starts_with("db")
+        || name.ends_with("db")
+        || NOT_IGNORED.iter().any(|part| name.contains(part))
 }
 
 fn agree<T: PartialEq>(name: &str, setting: &mut Option<T>, new: Option<T>) -> Result<(), String> {
