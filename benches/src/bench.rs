@@ -11,6 +11,7 @@
 mod entrant;
 mod ours;
 mod replay;
+mod samples;
 mod sections;
 mod worker;
 

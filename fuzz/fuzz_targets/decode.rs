@@ -5,7 +5,8 @@
 //! ```
 //!
 //! The first byte picks a type and a codec. The rest is decoded as it is, and again as the body of
-//! an envelope with a valid checksum. The fuzzer's panic hook aborts, so a panic that `decode` would
+//! an envelope with a valid checksum: a plain one, a compressed one, and an encrypted one.
+//! The fuzzer's panic hook aborts, so a panic that `decode` would
 //! catch is still a finding.
 
 #![no_main]
@@ -29,7 +30,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use crate::encoding::codec::{Codec, Unreadable};
+use crate::encoding::codec::{Ciphers, Codec, Packer, Unreadable};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -94,10 +95,35 @@ fn decode<V: Serialize + DeserializeOwned + 'static>(format: u8, bytes: &[u8]) {
     let Some((&somes, body)) = bytes.split_first() else {
         return;
     };
-    let checked = [&[format, somes][..], &[0; 16], body].concat();
-    let sealed = [&[1][..], &xxh3_64(&checked).to_le_bytes(), &checked].concat();
+    let sealed = envelope(&[&[format, somes], &[0; 16], body]);
     // Anything else means that the body never reached the decoder, or passed with a wrong digest.
     assert_eq!(codec.decode(&sealed).err(), Some(Unreadable::OtherType));
+
+    let clear = Packer {
+        compresses: true,
+        ciphers: None,
+    };
+    let keyed = Packer {
+        compresses: true,
+        ciphers: Some(Ciphers::new(&[[1; 32]])),
+    };
+    let compressed = envelope(&[&[16], bytes]);
+    drop(
+        clear
+            .unpack(compressed.clone(), Vec::new)
+            .map(|it| codec.decode(&it)),
+    );
+    assert!(keyed.unpack(envelope(&[&[17], bytes]), Vec::new).is_err());
+    drop(keyed.unpack(keyed.pack(compressed, Vec::new), Vec::new));
+    assert_eq!(
+        keyed.unpack(keyed.pack(sealed.clone(), Vec::new), Vec::new),
+        Ok(sealed)
+    );
+}
+
+fn envelope(parts: &[&[u8]]) -> Vec<u8> {
+    let checked = parts.concat();
+    [&[1][..], &xxh3_64(&checked).to_le_bytes(), &checked].concat()
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -21,6 +21,8 @@ pub struct History {
     pub changes: Vec<(Option<Moment>, crate::plan::Write)>,
     /// What the living processes' audits had counted at the end: comparisons, and outdated values.
     pub audits: (u64, u64),
+    /// The same for the values that they had migrated.
+    pub migrations: u64,
     /// What was seen to pass a bound on resources, and when.
     pub excesses: Vec<(Millis, String)>,
     /// The messages of panics that no body was told to cause.
@@ -113,6 +115,7 @@ pub struct LoadOf {
 
 /// A cached value, which says where it came from.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Value {
     /// The key that it was made for.
     pub key: Key,

@@ -155,7 +155,7 @@ fn the_commands_of_simulated_runs_get_the_same_replies_from_a_real_server() {
     let (mut pair, mut compared, mut refused) = (Pair::new(), 0, Vec::new());
     let plans = (0..)
         .map(Plan::draw)
-        .filter(|plan| plan.topology == Topology::Server && !plan.no_pub_sub);
+        .filter(|plan| plan.topology == Topology::Server && !plan.no_pub_sub && !plan.sweeps);
     for plan in plans {
         let exchanges = run_recorded(&plan).1;
         let has_news = |it: &Exchange| {

@@ -36,6 +36,17 @@ fn audits_find_a_forgotten_invalidation() {
 }
 
 #[test]
+fn the_runs_with_two_builds_do_migrate_values() {
+    let plans = (0..).map(Plan::draw).filter(|plan| plan.migrates).take(10);
+    assert!(
+        plans
+            .map(|plan| simulator::run::run(&plan).migrations)
+            .sum::<u64>()
+            >= 10
+    );
+}
+
+#[test]
 fn a_seed_gives_the_same_history_and_the_same_commands_twice() {
     for plan in (0..60).map(Plan::draw) {
         let first = run_recorded(&plan);

@@ -110,6 +110,8 @@ pub enum Command {
         #[command(flatten)]
         period: Period,
     },
+    /// Delete from Redis the values that have been invalidated, which stay readable until they expire
+    Sweep,
     /// Try all that the cache needs of this server, and name what is missing
     Doctor,
 }

@@ -120,6 +120,7 @@ async fn run(
         Command::Audit { function, length } => {
             audit::run(fleet, function.as_deref(), length).await?
         }
+        Command::Sweep => commands::sweep::run(fleet).await?,
         Command::Doctor => commands::doctor::run(fleet).await,
     }))
 }

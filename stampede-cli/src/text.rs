@@ -2,6 +2,7 @@
 //! [`printable`] or [`json`], and no control character in them reaches the terminal.
 
 use std::fmt::Write;
+use std::io::{IsTerminal, Write as _, stderr};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -106,6 +107,21 @@ pub fn duration(duration: Duration) -> String {
         60..3600 => format!("{}m {}s", seconds / 60, seconds % 60).replace(" 0s", ""),
         3600..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60).replace(" 0m", ""),
         _ => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24).replace(" 0h", ""),
+    }
+}
+
+/// Twenty columns, filled by that share.
+pub fn bar(part: u64, whole: u64) -> String {
+    format!(
+        "{:·<20}",
+        "█".repeat((part.min(whole) * 20).div_ceil(whole.max(1)) as usize)
+    )
+}
+
+/// Replaces the last such line, on a terminal only. It takes no user's text.
+pub fn show_progress(line: &str) {
+    if stderr().is_terminal() {
+        let _ = stderr().write_all(format!("\r\x1b[K{line}").as_bytes());
     }
 }
 

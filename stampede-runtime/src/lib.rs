@@ -36,6 +36,7 @@
 //! | `cluster`, `sentinel` | Redis Cluster; Redis Sentinel |
 //! | `tls` | `rediss://` URLs, by rustls |
 //! | `metrics` | Counters and histograms for the `metrics` crate |
+//! | `encryption` | `CacheBuilder::encryption_keys`, for values in Redis |
 //! | `bincode` | `codec = "bincode"` |
 
 // Without Redis nothing is encoded or announced, and the code for that is not worth a `cfg` each.

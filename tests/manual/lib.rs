@@ -26,5 +26,6 @@ pages! {
     redis_format: "docs/redis-format.md",
     strategies: "docs/strategies.md",
     testing: "docs/testing.md",
+    values_in_redis: "docs/values-in-redis.md",
     writes: "docs/writes.md",
 }

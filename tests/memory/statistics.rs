@@ -179,7 +179,7 @@ async fn a_snapshot_serializes_with_times_in_milliseconds() {
         "name": "user", "calls": 47, "memory_hits": 30, "redis_hits": 0, "shared": 13,
         "refused": 0,
         "stale_hits": 7, "negative_hits": 3, "loads": 5, "refreshes": 1, "errors": 2,
-        "audited": 0, "outdated": 0, "unchanged": 0, "changed": 1, "invalidations": 0, "sets": 0,
+        "unreadable": 0, "migrations": 0, "audited": 0, "outdated": 0, "unchanged": 0, "changed": 1, "invalidations": 0, "sets": 0,
         "unshared": 0, "in_flight": 0, "load_time": times, "wait_time": times,
     });
     assert_eq!(json["functions"], json!([user]));

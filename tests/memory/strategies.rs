@@ -175,3 +175,18 @@ async fn under_steady_load_refreshes_are_few_and_never_overlap() {
     let loads = ten_seconds(xfetch).await;
     assert!((10..=16).contains(&loads), "{loads}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_window_alone_chooses_its_strategy() {
+    #[cached(ttl = "1s", stale = "1m", skip(origin))]
+    async fn row(origin: Origin) -> u32 {
+        origin.read().await
+    }
+
+    let (_cache, origin) = (testing::fresh(), Origin::new());
+    let first = row(origin.clone()).await;
+    pass(secs(30)).await;
+    assert_eq!(timed(row(origin.clone())).await, (first, ms(0)));
+    pass(LOAD * 2).await;
+    assert_ne!(row(origin.clone()).await, first);
+}

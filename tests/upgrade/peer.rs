@@ -15,7 +15,8 @@ struct Row {
 
 impl Row {
     fn new(version: u64) -> Self {
-        let names = vec![Some("Zoë".to_owned()), None];
+        // From version 1,000 on it is large enough to be compressed.
+        let names = vec![Some("Zoë".repeat(1 + version as usize / 1000 * 500)), None];
         Self { version, names }
     }
 }

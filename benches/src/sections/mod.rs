@@ -4,6 +4,7 @@ pub mod batch;
 mod build;
 mod cluster;
 mod cold;
+mod compressors;
 mod faults;
 mod hit;
 mod hit_rate;
@@ -17,11 +18,13 @@ mod redis_cost;
 mod redis_hit;
 mod scale;
 pub mod steady;
+mod sweep;
 mod threads;
 mod traces;
+mod values;
 mod writes;
 
-pub const SECTIONS: [(&str, fn()); 22] = [
+pub const SECTIONS: [(&str, fn()); 26] = [
     ("hit", hit::run),
     ("hit-invalidating", hit::during_invalidations),
     ("hit-audited", hit::with_audits),
@@ -39,6 +42,10 @@ pub const SECTIONS: [(&str, fn()); 22] = [
     ("memory", memory::run),
     ("invalidation", invalidation::run),
     ("writes", writes::run),
+    ("compressors", compressors::run),
+    ("values", values::run),
+    ("migration", values::migration),
+    ("sweep", sweep::run),
     ("outage", outage::run),
     ("faults", faults::run),
     ("recovery", recovery::run),

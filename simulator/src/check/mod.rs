@@ -107,6 +107,8 @@ pub fn check(plan: &Plan, history: &History) -> Vec<Violation> {
         )
     };
     found.retain(|violation| !(plan.audits && is_of_loads(violation.rule)));
+    // Builds with different types each load for themselves.
+    found.retain(|it| !(plan.migrates && matches!(it.rule, Rule::Overlap | Rule::NeedlessLoad)));
     found.sort_by_key(|violation| violation.at);
     found
 }

@@ -110,11 +110,15 @@ impl Display for Plan {
                 self.replica_lag
             )?;
         }
-        if self.audits {
-            writeln!(f, "hits are audited")?;
-        }
-        if self.refreshes_inputs {
-            writeln!(f, "a refresh reaches the inputs")?;
+        for (is_so, line) in [
+            (self.audits, "hits are audited"),
+            (self.sweeps, "each process sweeps"),
+            (self.migrates, "the others migrate from the type of p0"),
+            (self.refreshes_inputs, "a refresh reaches the inputs"),
+        ] {
+            if is_so {
+                writeln!(f, "{line}")?;
+            }
         }
         for (index, function) in self.functions.iter().enumerate() {
             writeln!(f, "f{index}: {}", self.options(function).join(", "))?;

@@ -52,6 +52,8 @@ impl Plan {
             catches_up: random.u8(..8) == 0,
             audits: seed % 6 == 5,
             forgets: false,
+            sweeps: topology != Topology::NoRedis && seed % 7 == 3,
+            migrates: topology != Topology::NoRedis && seed % 11 == 4,
             reactions: [0, 0, 30, 100][random.usize(..4)],
             origins: Vec::new(),
             functions: Vec::new(),

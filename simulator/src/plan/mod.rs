@@ -49,6 +49,10 @@ pub struct Plan {
     pub audits: bool,
     /// A plain `invalidate` is left out after its commit.
     pub forgets: bool,
+    /// Each process sweeps again and again.
+    pub sweeps: bool,
+    /// The first process is a build with another type of value, from which the others migrate.
+    pub migrates: bool,
     /// The chance in percent that a body, as it makes a nested call or ends, sets off another call or
     /// a write. Races need such coincidences, which fixed times rarely give.
     pub reactions: u8,

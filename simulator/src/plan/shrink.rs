@@ -55,7 +55,7 @@ pub fn shrink(mut plan: Plan, fails: impl Fn(&Plan) -> bool) -> Plan {
     }
 }
 
-const SIMPLER_FLEETS: [fn(&mut Plan); 11] = [
+const SIMPLER_FLEETS: [fn(&mut Plan); 13] = [
     |it| {
         it.processes = it
             .steps
@@ -74,6 +74,8 @@ const SIMPLER_FLEETS: [fn(&mut Plan); 11] = [
     |it| it.refreshes_inputs = false,
     |it| it.catches_up = false,
     |it| it.audits = false,
+    |it| it.sweeps = false,
+    |it| it.migrates = false,
     |it| it.no_pub_sub = false,
     |it| it.small_memory = false,
     |it| it.origins.iter_mut().for_each(|origin| origin.rate = None),

@@ -76,6 +76,11 @@ impl Keyspace {
                     |key: &&Vec<u8>| self.contains(key, now) && self.0.remove(*key).is_some();
                 count(arguments.iter().filter(unlink).count())
             }
+            // One step gives every key, and the caller passes over those that do not match.
+            ("SCAN", _) => {
+                let keys = self.0.keys().map(Reply::bulk).collect();
+                Reply::Array(vec![Reply::bulk("0"), Reply::Array(keys)])
+            }
             ("PTTL", [key]) => Reply::Integer(match self.live(key, now) {
                 Some(stored) => stored.expires.map_or(-1, |expires| expires - now),
                 None => -2,

@@ -120,7 +120,8 @@ pub(super) fn keys_of(command: &[Vec<u8>]) -> &[Vec<u8>] {
             &command[3..][..number(&command[2]).expect("it is a count") as usize]
         }
         b"MGET" | b"UNLINK" => &command[1..],
-        b"PING" | b"TIME" | b"INFO" | b"PUBLISH" | b"SUBSCRIBE" | b"CLUSTER" | b"ASKING" => &[],
+        b"SCAN" | b"PING" | b"TIME" | b"INFO" | b"PUBLISH" | b"SUBSCRIBE" | b"CLUSTER"
+        | b"ASKING" => &[],
         _ => &command[1..2],
     }
 }

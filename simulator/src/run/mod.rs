@@ -1,6 +1,7 @@
 //! Carries out a plan under turmoil, a millisecond at a time, on one thread.
 
 mod body;
+mod builds;
 mod environment;
 mod faults;
 mod origin;

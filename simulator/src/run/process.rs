@@ -11,6 +11,7 @@ use stampede::{Cache, Errors, Origin, Rules};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
+use super::builds::{OldValue, as_old_build};
 use super::recorder::{self, Open};
 use super::{body, environment, origin, server};
 use crate::history::{Answer, CallOf, Failure, ProcessId, Source, Value};
@@ -25,6 +26,9 @@ const SMALL_MEMORY: usize = 1200;
 
 /// The most reactions in one process, since each can cause more.
 const MAX_REACTIONS: u32 = 40;
+
+/// The longest time between two sweeps of one process.
+const SWEEP_PAUSE: Millis = 300;
 
 pub struct Process {
     pub plan: Arc<Plan>,
@@ -53,6 +57,15 @@ pub async fn main(plan: Arc<Plan>, index: usize) -> turmoil::Result {
         LIVING.with_borrow_mut(|living| living.push(process.clone()));
         let cache = process.cache.clone();
         environment::spawn(id, async move { drop(cache.ready().await) });
+        if plan.sweeps {
+            let cache = process.cache.clone();
+            environment::spawn(id, async move {
+                loop {
+                    drop(cache.sweep().await);
+                    sleep(ms(fastrand::u64(1..SWEEP_PAUSE))).await;
+                }
+            });
+        }
         for step in plan
             .steps
             .iter()
@@ -88,7 +101,8 @@ pub fn inspect(is_idle: bool) {
                 it.audits = (
                     it.audits.0 + function.audited,
                     it.audits.1 + function.outdated,
-                )
+                );
+                it.migrations += function.migrations;
             });
         }
         let in_flight: usize = stats.functions.iter().map(|it| it.in_flight).sum();
@@ -133,10 +147,15 @@ impl Process {
         let cache = builder.build().expect("the settings are valid");
         let declare = |(index, function): (usize, &Function)| {
             let builder = cache.function(format!("f{index}"), rules(&plan, function));
-            builder
-                .tier(function.tier)
-                .build()
-                .expect("the rules are valid")
+            let builder = builder.tier(function.tier);
+            let function = match (plan.migrates, id.index) {
+                (false, _) => builder.build(),
+                (true, 0) => as_old_build(|| builder.build()),
+                (true, _) => {
+                    builder.build_migrating_from(|old: Option<OldValue>| old.map(|it| it.0))
+                }
+            };
+            function.expect("the rules are valid")
         };
         let functions = plan.functions.iter().enumerate().map(declare).collect();
         Self {

@@ -5,7 +5,6 @@ mod evidence;
 mod view;
 
 use std::collections::BTreeMap;
-use std::io::{IsTerminal, Write, stderr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -20,7 +19,7 @@ use self::evidence::Evidence;
 use crate::Output;
 use crate::fleet::report::Report;
 use crate::fleet::{Edit, Fleet};
-use crate::text::{count, duration};
+use crate::text::{count, duration, show_progress};
 
 /// The request is renewed this often, and lasts a few times as long. So it ends soon after this program does.
 const ROUND: Duration = Duration::from_secs(2);
@@ -118,12 +117,6 @@ pub async fn run(fleet: &Fleet, function: Option<&str>, length: Duration) -> Res
         lines,
         json!({ "processes": reports.0.len(), "seconds": took.as_secs(), "functions": verdicts }),
     ))
-}
-
-fn show_progress(line: &str) {
-    if stderr().is_terminal() {
-        let _ = write!(stderr(), "\r\x1b[K{line}");
-    }
 }
 
 impl Reports {

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use super::advice::Verdict;
-use crate::text::{duration, percent, rate, table};
-
-const BAR: u64 = 20;
+use crate::text::{bar, duration, percent, rate, table};
 
 pub fn lines(verdict: &Verdict) -> Vec<String> {
     let time = |milliseconds| duration(Duration::from_millis(milliseconds));
@@ -34,13 +32,12 @@ pub fn lines(verdict: &Verdict) -> Vec<String> {
     }
     if verdict.outdated > 0 {
         let bars = verdict.by_age.iter().map(|it| {
-            let bar = "█".repeat((it.outdated * BAR).div_ceil(it.audited) as usize);
+            let bar = bar(it.outdated, it.audited);
             format!(
-                "up to {:<7} {bar:·<width$} {:>6} of {}",
+                "up to {:<7} {bar} {:>6} of {}",
                 time(it.below_ms),
                 share(it.outdated, it.audited),
-                it.audited,
-                width = BAR as usize
+                it.audited
             )
         });
         add("by age", bars.collect());

@@ -6,6 +6,7 @@ pub mod invalidate;
 pub mod origins;
 pub mod overrides;
 pub mod show;
+pub mod sweep;
 
 use serde_json::Value;
 

@@ -104,7 +104,9 @@ pub async fn run(fleet: &Fleet, function: &str, key: &[String]) -> Result<Output
                 continue;
             };
             let stored = match bytes.filter(|_| record.has_value) {
-                Some(bytes) => Some(stored(fleet, function, &record, bytes, now).await?),
+                Some(bytes) => {
+                    Some(stored(fleet, function, (redis_key, &variant), &record, bytes, now).await?)
+                }
                 None => None,
             };
             let loading = match record.holder.filter(|_| record.leased > now) {
@@ -162,6 +164,7 @@ pub async fn run(fleet: &Fleet, function: &str, key: &[String]) -> Result<Output
 async fn stored(
     fleet: &Fleet,
     function: &str,
+    (key, field): (&str, &str),
     record: &Record,
     bytes: Vec<u8>,
     now: u64,
@@ -173,12 +176,21 @@ async fn stored(
         .await
         .map_err(redis_failed)?;
     let size = bytes.len();
-    let opened: Option<StoredValue> = fleet.admin.redis.open(bytes).await.map_err(redis_failed)?;
-    let value = match &opened {
-        None => Err("it is damaged, so the next call loads"),
-        Some(it) if it.codec == BINCODE => Err("bincode cannot be read without the Rust type"),
-        Some(it) => {
-            value::from_message_pack(&it.body).ok_or("its format is unknown to this program")
+    let opened: Option<StoredValue> = fleet
+        .admin
+        .open(key, field, bytes)
+        .await
+        .map_err(redis_failed)?;
+    let content = opened
+        .as_ref()
+        .map_or(&Err("it is damaged, so the next call loads"), |it| {
+            &it.content
+        });
+    let value = match content {
+        Err(reason) => Err(*reason),
+        Ok((BINCODE, _)) => Err("bincode cannot be read without the Rust type"),
+        Ok((_, body)) => {
+            value::from_message_pack(body).ok_or("its format is unknown to this program")
         }
     };
     // A dependency's expiry moves the end of each stage forward, as the value's own does.
@@ -221,9 +233,10 @@ async fn stored(
         kept_for_ms: left(record.kept),
         load_time_ms: record.load_micros as f64 / 1e3,
         bytes: size,
-        is_absence: opened
-            .as_ref()
-            .is_some_and(|it| !it.is_error && it.codec != BINCODE && it.body == NIL),
+        is_absence: opened.as_ref().is_some_and(|it| {
+            !it.is_error
+                && matches!(&it.content, Ok((codec, body)) if *codec != BINCODE && body == NIL)
+        }),
         is_error: opened.is_some_and(|it| it.is_error),
         unreadable: value.as_ref().err().copied(),
         value: value.ok(),

@@ -89,7 +89,13 @@ fn codec(cached: &Cached) -> TokenStream {
     } else {
         code_at!(returns => #format.compared())
     };
-    code!(.codec(#codec))
+    match cached.options.migrate_from.as_ref().map(|it| &it.value) {
+        Some(old) => {
+            let conversion = code_at!(old => __types.migration_probe::<#old>().conversion());
+            code!(.migrating_codec(#codec, #conversion))
+        }
+        None => code!(.codec(#codec)),
+    }
 }
 
 /// Adds each generic argument that picks a value, those of `impl Trait` included.

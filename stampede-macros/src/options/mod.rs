@@ -7,7 +7,7 @@ mod text;
 mod values;
 
 use proc_macro2::TokenStream;
-use syn::{Error, Expr, Ident, LitStr, Path, Result};
+use syn::{Error, Expr, Ident, LitStr, Path, Result, Type};
 
 pub use self::batch::Batch;
 pub use self::duration::Time;
@@ -37,6 +37,7 @@ pub struct Options {
     pub serde_only: Vec<Expr>,
     pub name: Option<Given<LitStr>>,
     pub version: Option<Given<Expr>>,
+    pub migrate_from: Option<Given<Type>>,
     pub tier: Option<Given<Tier>>,
     pub weight: Option<Given<Expr>>,
     pub cache: Option<Given<Expr>>,
@@ -85,6 +86,7 @@ const OPTIONS: &[(&str, &str, Setter)] = &[
     ("serde_only", "(filter, return)", |o, w| w.fill(&mut o.serde_only, values::expression)),
     ("name", r#" = "user""#, |o, w| w.set(&mut o.name, values::name)),
     ("version", " = 2", |o, w| w.set(&mut o.version, values::version)),
+    ("migrate_from", " = v1::User", |o, w| w.set_type(&mut o.migrate_from)),
     ("tier", r#" = "memory""#, |o, w| w.set(&mut o.tier, values::tier)),
     ("weight", " = |v| v.len()", |o, w| w.set(&mut o.weight, values::function)),
     ("cache", " = self.cache", |o, w| w.set(&mut o.cache, values::expression)),
@@ -138,7 +140,12 @@ impl Options {
     }
 
     pub fn strategy(&self) -> Strategy {
-        self.strategy.as_ref().map_or(Strategy::Lock, |it| it.value)
+        let implied = if self.stale.is_some() {
+            Strategy::Stale
+        } else {
+            Strategy::Lock
+        };
+        self.strategy.as_ref().map_or(implied, |it| it.value)
     }
 
     pub fn tier(&self) -> Tier {
@@ -150,7 +157,7 @@ impl Options {
         match (&self.background, &self.strategy) {
             (Some(background), _) => background.value.then_some(&background.name),
             (None, Some(strategy)) => (strategy.value == Strategy::Stale).then_some(&strategy.name),
-            (None, None) => None,
+            (None, None) => self.stale.as_ref().map(|it| &it.name),
         }
     }
 

@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::visit_mut::VisitMut;
-use syn::{Error, Expr, Ident, Result, Token, parenthesized, token};
+use syn::{Error, Expr, Ident, Result, Token, Type, parenthesized, token};
 
 use super::{Batch, Given};
 use crate::errors::Errors;
@@ -17,6 +17,7 @@ pub enum Value {
     One(Box<Expr>),
     List(Vec<Expr>),
     Each(Batch),
+    Type(Box<Type>),
 }
 
 /// The options up to the first error of syntax.
@@ -42,7 +43,10 @@ fn option(input: ParseStream) -> Result<(Ident, Value)> {
         return Err(input.error(r#"expected an option by name, such as `ttl = "5m"`"#));
     }
     let name = Ident::parse_any(input)?;
-    let value = if input.parse::<Option<Token![=]>>()?.is_some() {
+    let has_value = input.parse::<Option<Token![=]>>()?.is_some();
+    let value = if has_value && name == "migrate_from" && !input.peek(syn::Lit) {
+        Value::Type(input.parse()?)
+    } else if has_value {
         Value::One(Box::new(ungrouped(input.parse()?)))
     } else if input.peek(token::Paren) {
         let list;
@@ -95,6 +99,18 @@ impl Written {
         *slot = Some(Given {
             name: self.name.clone(),
             value: read(self, expr)?,
+        });
+        Ok(())
+    }
+
+    /// Reads the form `name = Type`.
+    pub fn set_type(&self, slot: &mut Option<Given<Type>>) -> Result<()> {
+        let Value::Type(ty) = &self.value else {
+            return Err(self.expected(&self.name, "a type"));
+        };
+        *slot = Some(Given {
+            name: self.name.clone(),
+            value: (**ty).clone(),
         });
         Ok(())
     }

@@ -114,7 +114,7 @@ fn strategy(options: &Options, errors: &mut Errors) {
     if options.strategy() != Strategy::Stale {
         no_effect(
             &options.stale,
-            r#"without `strategy = "stale"`; add that, or remove it"#,
+            "under this `strategy`; remove either",
             errors,
         );
     }
@@ -135,6 +135,7 @@ fn tier(options: &Options, errors: &mut Errors) {
     no_effect(&options.codec, unencoded, errors);
     let unshared = r#"under `tier = "memory"`, where no entry outlives its build; remove it"#;
     no_effect(&options.version, unshared, errors);
+    no_effect(&options.migrate_from, unshared, errors);
     if let Some(value) = options.serde_only.iter().find(|it| is_return(it)) {
         errors.at(
             value,

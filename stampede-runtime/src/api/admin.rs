@@ -14,10 +14,9 @@ use crate::model::error::Error;
 use crate::model::invalidation::{Change, Invalidation};
 pub use crate::model::names::nearest;
 use crate::model::policy::Tier;
+pub use crate::redis::SweepProgress;
+use crate::redis::direct::LEAST_TIMEOUT;
 pub use crate::redis::direct::{Command, DirectConnection, Lua, StoredValue};
-
-/// An operator may be further from Redis than the service is, and would rather wait than retry.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// An operator's hold on one namespace.
 pub struct Admin {
@@ -83,6 +82,18 @@ impl Admin {
         let result = result.await;
         cache.shutdown().await;
         result
+    }
+
+    /// A value from this field of this entry. `None` if its frame is damaged.
+    pub async fn open(
+        &self,
+        key: &str,
+        field: &str,
+        bytes: Vec<u8>,
+    ) -> Result<Option<StoredValue>, String> {
+        self.redis
+            .open(&self.cache.0.packer, key, field, bytes)
+            .await
     }
 
     /// Invalidates the keys whose arguments have these encodings.

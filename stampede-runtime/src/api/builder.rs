@@ -90,6 +90,23 @@ impl CacheBuilder {
         self
     }
 
+    /// Whether a value of 1 KiB or more is compressed in Redis, where that makes it smaller. On by default. Either kind
+    /// is read in any case.
+    pub fn compression(mut self, is_on: bool) -> Self {
+        self.settings.compresses = is_on;
+        self
+    }
+
+    /// Encrypts values in Redis with the first key, and decrypts with any. A value that is in the clear, altered or
+    /// moved to another key is then a miss.
+    #[cfg(feature = "encryption")]
+    pub fn encryption_keys(mut self, keys: impl IntoIterator<Item = [u8; 32]>) -> Self {
+        self.settings.encryption_keys = Some(crate::model::settings::EncryptionKeys(
+            keys.into_iter().collect(),
+        ));
+        self
+    }
+
     /// Makes the cache. This needs no runtime and does no I/O: the first use connects.
     ///
     /// # Errors
@@ -122,6 +139,13 @@ impl CacheBuilder {
         }
         if matches!(settings.audits, Audits::Share(share) if !(0.0..=1.0).contains(&share)) {
             return Err(Error::config("`audit` is a share of the hits, from 0 to 1"));
+        }
+        if settings
+            .encryption_keys
+            .as_ref()
+            .is_some_and(|keys| keys.0.is_empty())
+        {
+            return Err(Error::config("`encryption_keys` has no key"));
         }
         if settings.memory_limit == 0 {
             return Err(Error::config(

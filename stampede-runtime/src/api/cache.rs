@@ -149,6 +149,26 @@ impl Cache {
         self.invalidate_scope(self.0.namespace).await
     }
 
+    /// Deletes from Redis every value of the namespace that a tag, a clear or one of its inputs has invalidated, and
+    /// returns how many. Nobody is served those, but they stay readable until they expire.
+    ///
+    /// It scans every primary in small steps, on a connection of its own. It also deletes what it cannot judge.
+    ///
+    /// # Errors
+    ///
+    /// If Redis is out of reach, or denies `SCAN`. What was deleted until then stays so.
+    pub async fn sweep(&self) -> Result<u64, Error> {
+        let Some(redis) = &self.0.redis else {
+            return Ok(0);
+        };
+        Box::pin(redis.sweep()).await.map_err(|cause| {
+            Error::new(
+                ErrorKind::Redis,
+                format_args!("the sweep did not finish: {cause}"),
+            )
+        })
+    }
+
     /// Declares a function for use with closures, when its keys or rules are known only at run
     /// time. [`Function`](crate::Function) has an example.
     pub fn function<K: ?Sized, V>(

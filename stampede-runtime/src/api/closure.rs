@@ -119,6 +119,24 @@ impl<K: ?Sized, V: Clone + Send + Sync + 'static> FunctionBuilder<K, V> {
         })
     }
 
+    /// As [`build`](Self::build), under `migrate_from`: where Redis has a value only of the type `Old`, it is converted.
+    /// The first declaration of a name decides this.
+    ///
+    /// # Errors
+    ///
+    /// As for [`build`](Self::build).
+    pub fn build_migrating_from<Old: Serialize + DeserializeOwned + 'static>(
+        self,
+        convert: fn(Old) -> V,
+    ) -> Result<Function<K, V>, Error>
+    where
+        V: Serialize + DeserializeOwned + PartialEq,
+    {
+        self.declare(true, |definition| {
+            definition.migrating_codec(Codec::<V>::message_pack(), convert)
+        })
+    }
+
     /// Finishes the declaration under [`Tier::Memory`], where the value needs no serde.
     ///
     /// # Errors
@@ -138,7 +156,7 @@ impl<K: ?Sized, V: Clone + Send + Sync + 'static> FunctionBuilder<K, V> {
     fn declare(
         self,
         has_codec: bool,
-        complete: fn(Definition) -> Definition,
+        complete: impl FnOnce(Definition) -> Definition,
     ) -> Result<Function<K, V>, Error> {
         let Self {
             cache,

@@ -88,6 +88,8 @@ pub(crate) struct Call {
     pub(super) key: MapKey,
     pub address: Digest,
     pub(super) variant: Digest,
+    /// That of a build which returned the type in `migrate_from`.
+    pub(super) old_variant: Option<Digest>,
     pub(super) tags: Vec<Digest>,
     pub(super) label: Option<Arc<str>>,
     /// A value from memory that this call is to serve, and what else is due.
@@ -141,6 +143,10 @@ impl Call {
             key: MapKey::new(instance.number, key),
             address: instance.function.address(arguments),
             variant: refine(instance.variant, hashed),
+            old_variant: instance
+                .migration
+                .as_ref()
+                .map(|&(_, variant)| refine(variant, hashed)),
             tags: Vec::new(),
             label: None,
             due,
@@ -177,9 +183,12 @@ impl Call {
         match tag_scopes(&self.engine, &tags, MAX_TAGS) {
             Ok(tags) => {
                 // With its tags in its variant, an entry in Redis has exactly its reader's tags.
-                self.variant = tags
-                    .iter()
-                    .fold(self.variant, |variant, tag| refine(variant, &tag.0));
+                let with_tags = |variant| {
+                    tags.iter()
+                        .fold(variant, |variant, tag| refine(variant, &tag.0))
+                };
+                (self.variant, self.old_variant) =
+                    (with_tags(self.variant), self.old_variant.map(with_tags));
                 self.tags = tags;
             }
             Err(refusal) => {

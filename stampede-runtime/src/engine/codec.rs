@@ -1,5 +1,7 @@
 //! Codecs whose type of value the engine does not know.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use crate::encoding::codec::{Codec, Comparer, Unreadable, Unshareable};
 use crate::model::refusal::Refusal;
 use crate::model::value::{AnyValue, Value};
@@ -63,5 +65,27 @@ impl<V: Value> AnyComparer for Comparer<V> {
             .flatten();
         of_values
             .unwrap_or_else(|| (one.is_value_or(None) || other.is_value_or(None)).then(Vec::new))
+    }
+}
+
+/// Reads the values of an older type as values of the present one.
+pub(crate) trait AnyMigration: Send + Sync {
+    fn shape(&self) -> [u8; 16];
+    fn decode(&self, bytes: &[u8]) -> Result<AnyValue, Unreadable>;
+}
+
+pub(crate) struct Migration<Old, V>(pub Codec<Old>, pub fn(Old) -> V);
+
+impl<Old: 'static, V: Value> AnyMigration for Migration<Old, V> {
+    fn shape(&self) -> [u8; 16] {
+        self.0.shape()
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<AnyValue, Unreadable> {
+        let old = self.0.decode(bytes)?;
+        let converted = catch_unwind(AssertUnwindSafe(|| self.1(old)));
+        converted
+            .map(AnyValue::new)
+            .map_err(|_| Unreadable::OtherType)
     }
 }

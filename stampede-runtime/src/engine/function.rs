@@ -10,7 +10,7 @@ use tokio::runtime::Id;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::answer::Outcome;
-use super::codec::{AnyCodec, AnyComparer, Weigher};
+use super::codec::{AnyCodec, AnyComparer, AnyMigration, Weigher};
 use super::flight::Flights;
 use super::identity::Identity;
 use super::limiter::Limit;
@@ -76,6 +76,8 @@ pub(crate) struct Instance {
     pub(super) codec: Option<Arc<dyn AnyCodec>>,
     pub(super) weigher: Option<Arc<dyn Weigher>>,
     pub(super) comparer: Option<Arc<dyn AnyComparer>>,
+    /// With the variant that it reads.
+    pub(super) migration: Option<(Arc<dyn AnyMigration>, Digest)>,
     pub(super) pool: Pool,
     /// Whether Redis had a value at the last look. It decides how the next look begins.
     pub(super) found_last: AtomicBool,
@@ -252,6 +254,7 @@ impl Instance {
                 .or(identity.weigher.clone()),
             codec,
             comparer: identity.comparer.clone(),
+            migration: identity.migration.clone(),
             pool: Pool::default(),
             found_last: AtomicBool::new(false),
             largest_value: AtomicUsize::new(0),

@@ -10,6 +10,7 @@ mod caller;
 pub mod codec;
 pub mod context;
 mod copies;
+mod decode;
 mod difference;
 mod digests;
 pub mod entry;
@@ -40,6 +41,7 @@ use self::fleet::control;
 pub(crate) use self::state::Engine;
 use crate::base::clock::{Clock, Time};
 use crate::base::digest::Digest;
+use crate::encoding::codec::{Ciphers, Packer};
 use crate::local::{Invalidations, Memory};
 use crate::model::invalidation::{self, Author, Change};
 use crate::model::settings::Settings;
@@ -63,6 +65,13 @@ pub(crate) fn start(settings: Settings, topology: Option<Topology>) -> Arc<Engin
         started: settings.clock.now(),
         memory: Memory::new(settings.memory_limit),
         sketches: Sketches::new(),
+        packer: Packer {
+            compresses: settings.compresses,
+            ciphers: settings
+                .encryption_keys
+                .as_ref()
+                .map(|keys| Ciphers::new(&keys.0)),
+        },
         catalogue: Default::default(),
         overrides: Default::default(),
         registry: Default::default(),

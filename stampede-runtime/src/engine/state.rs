@@ -18,6 +18,7 @@ use super::registry::Registry;
 use crate::base::clock::Time;
 use crate::base::digest::Digest;
 use crate::base::sync::locked;
+use crate::encoding::codec::Packer;
 use crate::local::{Invalidations, Memory};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::invalidation::{self, Author, Change, Invalidation};
@@ -45,6 +46,7 @@ pub(crate) struct Engine {
     pub(super) overrides: Overrides,
     pub(super) started: Time,
     pub(super) digests: Digests,
+    pub packer: Packer,
     /// What audits have found, if every hit is audited.
     pub(super) differences: Mutex<Vec<Arc<Difference>>>,
     pub(super) tag_invalidations: AtomicU64,

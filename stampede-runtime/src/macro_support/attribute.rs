@@ -55,7 +55,7 @@
 /// | Option | Default | Meaning |
 /// |---|---|---|
 /// | `jitter = 0.1` | `0` | Lengthens each value's `ttl` by a random share of it, up to this. |
-/// | `stale = "1m"` | `ttl` | With `"stale"`: how long past its freshness a value is served. |
+/// | `stale = "1m"` | `ttl` | How long past its freshness a value is served. It implies `strategy = "stale"`. |
 /// | `beta = 1.0` | `1.0` | With `"xfetch"`: larger refreshes earlier. |
 /// | `background = true` | only for `"stale"` | Loads run in their own task, on copies of the arguments. The body must be `Send + 'static`. |
 /// | `negative_ttl = "30s"` | `ttl / 10` | The life of `None` and `Ok(None)`. With `"0s"` they are not stored. |
@@ -72,6 +72,7 @@
 /// | `key(self.tenant)` | | Expressions added to the key. |
 /// | `serde_only(lat, return)` | | Parts of the key without `Hash`, or a value without `PartialEq`, whose serialized form says everything. |
 /// | `name = "user"` | the full path | The function's identity in Redis and in statistics. |
+/// | `migrate_from = v1::User` | | Where Redis has a value only of this older type, it is converted with `From`. |
 /// | `version = 2` | | Raise it when the body's meaning changes; old entries are then not read. |
 /// | `label = "user {id}"` | the key's digest | How a key is shown among the hottest in statistics. |
 ///

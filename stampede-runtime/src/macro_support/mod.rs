@@ -13,6 +13,7 @@ mod comparers;
 mod errors;
 mod inner_errors;
 mod key_parts;
+mod migrations;
 mod negative;
 mod returns;
 mod types;

@@ -1,5 +1,6 @@
 //! A cache's settings.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::base::clock::{Clock, FOREVER};
@@ -15,6 +16,8 @@ pub(crate) struct Settings {
     pub heartbeat: Duration,
     pub replica_lag: Duration,
     pub audits: Audits,
+    pub compresses: bool,
+    pub encryption_keys: Option<EncryptionKeys>,
     pub clock: Clock,
     /// Every call runs its body.
     pub disabled: bool,
@@ -26,6 +29,16 @@ pub(crate) enum Audits {
     Share(f64),
     /// As in a test.
     EveryHit,
+}
+
+/// Its `Debug` form shows only how many there are.
+#[derive(Clone)]
+pub(crate) struct EncryptionKeys(pub Vec<[u8; 32]>);
+
+impl fmt::Debug for EncryptionKeys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} keys", self.0.len())
+    }
 }
 
 impl Default for Settings {
@@ -40,6 +53,8 @@ impl Default for Settings {
             heartbeat: Duration::from_millis(500),
             replica_lag: Duration::ZERO,
             audits: Audits::Share(0.0),
+            compresses: true,
+            encryption_keys: None,
             clock: Clock::System,
             disabled: false,
         }

@@ -1,22 +1,28 @@
-//! A connection for the `stampede` program. It follows no log and is not listed as a process, so
+//! A connection for the `stampede` program, and for sweeps. It follows no log and is not listed as a process, so
 //! looking at a fleet does not change it, and it works where a cache cannot connect.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{FromRedisValue, ToRedisArgs, Value};
 use tokio::sync::Mutex;
 
-use super::Redis;
 use super::connection::Connection;
 use super::connection::control::{WEEK_MS, catalogue_entries, catalogue_requests};
-use super::format::{DependencyVersion, Frame, Stamped};
+use super::format::{Frame, Stamped};
 use super::store::KEYS_PER_SCRIPT;
 use super::transport::{Class, Client, Failure, Health, Request, Script, Timeouts};
+use super::{Encoded, Redis};
 use crate::base::digest::Digest;
-use crate::encoding::codec::open_untyped;
+use crate::encoding::codec::{Packer, Unreadable, open_untyped};
 use crate::model::control::CatalogueEntry;
-use crate::model::invalidation::{ANY_SCOPE, function_scope, origin_digest, tag_scope};
+use crate::model::invalidation::{
+    ANY_SCOPE, Dependencies, function_scope, origin_digest, tag_scope,
+};
+
+/// An operator may be further from Redis than the service is, and would rather wait than retry.
+pub(crate) const LEAST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Connects on first use, and again after a failure. Each error is the cause.
 pub struct DirectConnection {
@@ -28,14 +34,12 @@ pub struct DirectConnection {
 pub struct Lua(Script);
 
 /// One command, for the node that holds its first key.
-pub struct Command(Request);
+pub struct Command(pub(super) Request);
 
 /// An entry's value, out of its frame and its envelope.
 pub struct StoredValue {
-    /// As in the envelope.
-    pub codec: u8,
-    /// In that codec's format.
-    pub body: Vec<u8>,
+    /// The codec's number and what it wrote, or else why that cannot be had.
+    pub content: Result<(u8, Vec<u8>), &'static str>,
     /// It is a negative error.
     pub is_error: bool,
     /// How many scopes it depends on.
@@ -74,6 +78,10 @@ impl Command {
 }
 
 impl Redis {
+    pub async fn sweep(&self) -> Result<u64, String> {
+        self.direct().sweep(|_| {}).await
+    }
+
     pub fn direct(&self) -> DirectConnection {
         DirectConnection {
             connection: self.connection.clone(),
@@ -103,27 +111,51 @@ impl DirectConnection {
         Ok(catalogue_entries(replies.into_iter().map(Ok).collect()))
     }
 
-    /// `None` if the value is damaged.
-    pub async fn open(&self, mut bytes: Vec<u8>) -> Result<Option<StoredValue>, String> {
-        let frame = Frame::unwrap(&mut bytes);
-        let Some((frame, (codec, body))) = frame.zip(open_untyped(&bytes)) else {
+    /// `None` if the value's frame is damaged. `key` and `field` say where it was found.
+    pub(crate) async fn open(
+        &self,
+        packer: &Packer,
+        key: &str,
+        field: &str,
+        mut bytes: Vec<u8>,
+    ) -> Result<Option<StoredValue>, String> {
+        let place = key
+            .rsplit(':')
+            .next()
+            .and_then(Digest::parse)
+            .zip(field.get(..32).and_then(Digest::parse));
+        let Some((frame, (address, variant))) = Frame::unwrap(&mut bytes).zip(place) else {
             return Ok(None);
         };
         let versions = &frame.dependencies;
-        let read =
-            |part: &[_]| self.read_dependencies(part.iter().map(|it: &DependencyVersion| it.scope));
-        let replies = self
-            .send(versions.chunks(KEYS_PER_SCRIPT).map(read).collect())
+        let scopes = Dependencies::new(versions.iter().map(|it| it.scope).collect());
+        let texts = self
+            .dependencies(scopes.scopes().iter().copied().collect())
             .await?;
-        let texts = replies
-            .into_iter()
-            .flat_map(|it| it.into_sequence().unwrap_or_default());
-        let checks = (versions.iter().zip(texts))
-            .map(|(version, text)| version.check(&String::from_redis_value(text).ok()?));
-        let expiries: Option<Vec<_>> = checks.collect();
+        let expiries: Option<Vec<_>> = versions
+            .iter()
+            .map(|it| it.check(texts.get(&it.scope)?))
+            .collect();
+        let envelope = packer.unpack(bytes, || {
+            Encoded::binding(address, variant, frame.is_error, &scopes)
+        });
+        let content = match (&envelope, &packer.ciphers) {
+            (Ok(envelope), _) => open_untyped(envelope)
+                .map(|(codec, body)| (codec, body.to_vec()))
+                .ok_or("it is damaged, so the next call loads"),
+            (Err(Unreadable::OtherType), None) => {
+                Err("it is encrypted: set STAMPEDE_ENCRYPTION_KEYS")
+            }
+            (Err(Unreadable::OtherType), Some(_)) => {
+                Err("none of these keys decrypts it, or it was altered or moved")
+            }
+            (Err(Unreadable::Corrupt), None) => Err("it is damaged, so the next call loads"),
+            (Err(Unreadable::Corrupt), Some(_)) => {
+                Err("it is damaged or in the clear, so a process with these keys loads")
+            }
+        };
         Ok(Some(StoredValue {
-            codec,
-            body: body.to_vec(),
+            content,
             is_error: frame.is_error,
             dependencies: versions.len(),
             scopes: versions.iter().map(|it| it.scope).collect(),
@@ -160,21 +192,18 @@ impl DirectConnection {
     /// Whether the namespace, the function and the tags of a value with this record are as they were when it was
     /// loaded. `None` if they may be, and the record does not name its tags.
     pub async fn is_current(&self, function: &str, record: &[u8]) -> Result<Option<bool>, String> {
-        let (namespace, keys) = (self.connection.namespace, &self.connection.keys);
+        let namespace = self.connection.namespace;
         let Some(stamped) = Stamped::parse(record, namespace, function_scope(namespace, function))
         else {
             return Ok(Some(false));
         };
-        let gets = stamped
+        let versions = self
+            .versions(stamped.versions.iter().map(|it| it.0).collect())
+            .await?;
+        let holds = stamped
             .versions
             .iter()
-            .map(|&(scope, _)| Command::new("GET", &keys.version(scope)));
-        let mut versions = stamped
-            .versions
-            .iter()
-            .zip(self.send(gets.collect()).await?);
-        let holds =
-            versions.all(|((_, token), reply)| reply == Value::BulkString(token.hex().0.into()));
+            .all(|(scope, token)| versions.get(scope) == Some(&token.to_string()));
         Ok((stamped.is_complete || !holds).then_some(holds))
     }
 
@@ -194,33 +223,58 @@ impl DirectConnection {
 
     /// Whether an entry in Redis may have this tag, or depend on it.
     pub async fn has_tag(&self, tag: &str) -> Result<bool, String> {
-        let scope = tag_scope(self.connection.namespace, tag);
-        let version = Command::new("GET", &self.connection.keys.version(scope));
-        let replies = self
-            .send(vec![version, self.read_dependencies([scope].into_iter())])
-            .await?;
-        Ok(replies != [Value::Nil, Value::Array(vec![Value::Nil])])
+        let scope = BTreeSet::from([tag_scope(self.connection.namespace, tag)]);
+        Ok(self.versions(scope.clone()).await?.len() + self.dependencies(scope).await?.len() > 0)
     }
 
-    /// The log comes first, since a proxy that ignores hash tags routes a script by its first key.
-    fn read_dependencies(&self, scopes: impl Iterator<Item = Digest>) -> Command {
-        static READ: Lua = Lua::new("return redis.call('MGET', unpack(KEYS, 2))");
-        let keys = &self.connection.keys;
-        let versions = scopes.map(|scope| keys.dependency(scope));
-        Command::script(
-            &READ,
-            &[keys.log.clone()]
+    pub(super) fn namespace(&self) -> &str {
+        &self.connection.settings.namespace
+    }
+
+    /// The text of each version that exists.
+    pub(super) async fn versions(
+        &self,
+        scopes: BTreeSet<Digest>,
+    ) -> Result<BTreeMap<Digest, String>, String> {
+        let get = |&scope| Command::new("GET", &self.connection.keys.version(scope));
+        let texts = self.send(scopes.iter().map(get).collect()).await?;
+        Ok(by_scope(scopes, texts))
+    }
+
+    /// The same for the versions that dependent values are stored with.
+    pub(super) async fn dependencies(
+        &self,
+        scopes: BTreeSet<Digest>,
+    ) -> Result<BTreeMap<Digest, String>, String> {
+        // The log comes first, since a proxy that ignores hash tags routes a script by its first key.
+        static READ: Lua = Lua::new("return redis.call('MGET', (unpack or table.unpack)(KEYS, 2))");
+        let (keys, list) = (&self.connection.keys, Vec::from_iter(&scopes));
+        let read = |part: &[&Digest]| {
+            let versions = part.iter().map(|&&scope| keys.dependency(scope));
+            Command::script(
+                &READ,
+                &[keys.log.clone()]
+                    .into_iter()
+                    .chain(versions)
+                    .collect::<Vec<_>>(),
+            )
+        };
+        let replies = self
+            .send(list.chunks(KEYS_PER_SCRIPT).map(read).collect())
+            .await?;
+        Ok(by_scope(
+            scopes,
+            replies
                 .into_iter()
-                .chain(versions)
-                .collect::<Vec<_>>(),
-        )
+                .flat_map(|it| it.into_sequence().unwrap_or_default()),
+        ))
     }
 
     fn timeout(&self) -> Duration {
-        self.connection.settings.redis_timeout
+        self.connection.settings.redis_timeout.max(LEAST_TIMEOUT)
     }
 
-    async fn client(&self) -> Result<Arc<Client>, String> {
+    pub(super) async fn client(&self) -> Result<Arc<Client>, String> {
         let mut client = self.client.lock().await;
         if let Some(client) = &*client {
             return Ok(client.clone());
@@ -236,4 +290,15 @@ impl DirectConnection {
         }
         Ok(client.insert(Arc::new(connected)).clone())
     }
+}
+
+fn by_scope(
+    scopes: BTreeSet<Digest>,
+    texts: impl IntoIterator<Item = Value>,
+) -> BTreeMap<Digest, String> {
+    scopes
+        .into_iter()
+        .zip(texts)
+        .filter_map(|(scope, text)| Some((scope, String::from_redis_value(text).ok()?)))
+        .collect()
 }

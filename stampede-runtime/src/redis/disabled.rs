@@ -70,6 +70,7 @@ unreachable_methods! {
         fn catch_up() -> Ready<bool>;
         fn catch_up_with_own() -> Ready<bool>;
         fn reaches_log() -> bool;
+        fn sweep() -> Ready<Result<u64, String>>;
         fn last_gap() -> Option<Time>;
         fn write_record(&[Invalidation]) -> WriteRecord;
         fn wakeups() -> u64;

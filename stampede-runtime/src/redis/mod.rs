@@ -24,6 +24,7 @@ pub(crate) use self::connection::{Listener, WriteRecord};
 pub(crate) use self::protocol::*;
 pub(crate) use self::store::Lock;
 use self::store::Locks;
+pub use self::store::SweepProgress;
 pub(crate) use self::transport::{Target, Topology};
 use crate::base::clock::Time;
 use crate::base::digest::Digest;

@@ -105,7 +105,7 @@ pub(crate) struct Holder {
 
 pub(crate) struct Stored {
     pub id: Token,
-    /// `None` if the value is damaged, or something that it depends on has been invalidated.
+    /// `None` if something that it depends on has been invalidated.
     pub encoded: Option<Encoded>,
     pub expiry: Expiry,
     /// When the request that found it was sent.
@@ -119,6 +119,24 @@ pub(crate) struct Encoded {
     /// It is a negative error, not a value.
     pub is_error: bool,
     pub dependencies: Dependencies,
+}
+
+impl Encoded {
+    /// What an encrypted value is bound to, so that it is of no use under another key or in another frame.
+    pub fn binding(
+        address: Digest,
+        variant: Digest,
+        is_error: bool,
+        dependencies: &Dependencies,
+    ) -> Vec<u8> {
+        let digests = [address, variant]
+            .into_iter()
+            .chain(dependencies.scopes().iter().copied());
+        digests
+            .flat_map(|it| it.0)
+            .chain([is_error.into()])
+            .collect()
+    }
 }
 
 /// How a load that returned a value ends.

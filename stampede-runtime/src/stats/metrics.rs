@@ -39,6 +39,8 @@ const COUNTERS: [(Count, &str, Label, &str); COUNTS] = [
     (Count::Refresh, "stampede_refreshes_total", None, "Loads begun while a value could be served."),
     (Count::Error, "stampede_load_errors_total", None, "Loads that failed, timed out or panicked."),
     (Count::Unshared, "stampede_unshared_values_total", None, "Values that could not be put in Redis."),
+    (Count::Unreadable, "stampede_unreadable_values_total", None, "Values in Redis that were damaged or not authentic."),
+    (Count::Migration, "stampede_migrations_total", None, "Values in Redis that were converted from an older type."),
     (Count::Audited, "stampede_audited_total", None, "Hits that were compared with the origin."),
     (Count::Outdated, "stampede_outdated_total", None, "Audited hits that differed, with no invalidation."),
     (Count::Unchanged, "stampede_reloads_total", Some(("value", "unchanged")), RELOADS),

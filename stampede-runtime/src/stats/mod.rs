@@ -72,6 +72,10 @@ pub struct FunctionStats {
     pub errors: u64,
     /// Loaded values that stayed out of Redis, because they do not read back equal once encoded.
     pub unshared: u64,
+    /// Values in Redis that were taken for misses, since they were damaged or not encrypted as this cache's keys require.
+    pub unreadable: u64,
+    /// Values in Redis that `migrate_from` converted. Once this stops rising, the option can go.
+    pub migrations: u64,
     /// Hits that an [audit](crate::CacheBuilder::audit) compared with the origin.
     pub audited: u64,
     /// Those that differed, though no invalidation followed within two seconds plus `replica_lag`.

@@ -39,6 +39,23 @@ impl Display for Stats {
             "outdated",
         ];
         table(f, head, 1, self.functions.iter().filter_map(change_row))?;
+        let head = ["function", "migrations", "unreadable"];
+        let rows = self
+            .functions
+            .iter()
+            .filter(|it| it.migrations + it.unreadable > 0);
+        table(
+            f,
+            head,
+            1,
+            rows.map(|it| {
+                [
+                    printable(&it.name),
+                    it.migrations.to_string(),
+                    it.unreadable.to_string(),
+                ]
+            }),
+        )?;
         let head = [
             "origin",
             "running",

@@ -61,11 +61,20 @@ impl<'de> DeserializeSeed<'de> for Field<'_> {
             Ok(Given::Float(share)) if setting.1 == Kind::Share => {
                 config.set(setting, &share.to_string())
             }
-            Ok(Given::List(urls)) if setting.1 == Kind::List => {
+            Ok(Given::Bool(is_on)) if setting.1 == Kind::Switch => {
+                config.set(setting, &is_on.to_string())
+            }
+            // With no key, values would be stored in the clear.
+            Ok(Given::List(keys)) if setting.1 == Kind::Keys && keys.is_empty() => {
+                Err("has no key".to_owned())
+            }
+            Ok(Given::List(urls)) if matches!(setting.1, Kind::List | Kind::Keys) => {
                 config.set(setting, &urls.join(" "))
             }
             Ok(Given::List(_)) => Err("takes one value, not a list".to_owned()),
-            Ok(Given::Float(_)) | Err(_) => Err(match setting.1 {
+            Ok(Given::Float(_) | Given::Bool(_)) | Err(_) => Err(match setting.1 {
+                Kind::Switch => "must be `true` or `false`",
+                Kind::Keys => "must be a list of keys, each in quotes",
                 Kind::Share => "must be a number from 0 to 1",
                 Kind::Duration => "must be text with a unit, as in \"250ms\"",
                 Kind::Size => "must be text with a unit, as in \"256 MiB\"",
@@ -85,5 +94,6 @@ enum Given {
     Text(String),
     Integer(i64),
     Float(f64),
+    Bool(bool),
     List(Vec<String>),
 }

@@ -26,6 +26,8 @@ const SETTINGS: &[Setting] = &[
     Setting("heartbeat", Kind::Duration, None),
     Setting("replica_lag", Kind::Duration, None),
     Setting("audit", Kind::Share, None),
+    Setting("compression", Kind::Switch, None),
+    Setting("encryption_keys", Kind::Keys, Some("encryption")),
     Setting("redis_url", Kind::Text, Some("redis")),
     Setting("redis_user", Kind::Text, Some("redis")),
     Setting("redis_password", Kind::Secret, Some("redis")),
@@ -67,6 +69,8 @@ const NEEDS: &[(&str, &str)] = &[
 /// | `memory_limit` | A size, as `"256 MiB"` or `"1.5 GB"`. |
 /// | `redis_timeout`, `lease`, `patience`, `offline_ttl`, `heartbeat`, `replica_lag` | A duration, as `"250ms"`. |
 /// | `audit` | A share, as `0.01` or `"1%"`. |
+/// | `compression` | `true` or `false`. |
+/// | `encryption_keys` | Keys of 32 bytes in base64 or hex, as a list or with commas between them. |
 /// | `redis_url` | The URL of one server. |
 /// | `redis_user`, `redis_password` | Text, for a login that is kept apart from the URL. |
 /// | `redis_cluster`, `redis_sentinel` | URLs, as a list or with commas between them. |
@@ -92,6 +96,8 @@ enum Kind {
     Pem,
     Size,
     Share,
+    Switch,
+    Keys,
     Duration,
 }
 
@@ -100,6 +106,9 @@ enum SettingValue {
     Text(String),
     Size(usize),
     Share(f64),
+    Switch(bool),
+    #[cfg(feature = "encryption")]
+    Keys(Vec<[u8; 32]>),
     Duration(Duration),
 }
 
@@ -151,6 +160,11 @@ impl Config {
                     .map_err(|error| format!("is neither PEM text nor a file of it: {error}"))?,
             ),
             Kind::Text | Kind::List | Kind::Pem => SettingValue::Text(text.to_owned()),
+            Kind::Switch => SettingValue::Switch(units::switch(text)?),
+            #[cfg(feature = "encryption")]
+            Kind::Keys => SettingValue::Keys(units::keys(text)?),
+            #[cfg(not(feature = "encryption"))]
+            Kind::Keys => unreachable!("it needs the feature"),
             Kind::Share => SettingValue::Share(units::share(text)?),
             Kind::Size => SettingValue::Size(units::size(text)?),
             Kind::Duration => SettingValue::Duration(units::duration(text)?),
@@ -195,6 +209,9 @@ impl CacheBuilder {
             ("offline_ttl", &SettingValue::Duration(time)) => builder.offline_ttl(time),
             ("heartbeat", &SettingValue::Duration(time)) => builder.heartbeat(time),
             ("replica_lag", &SettingValue::Duration(time)) => builder.replica_lag(time),
+            ("compression", &SettingValue::Switch(is_on)) => builder.compression(is_on),
+            #[cfg(feature = "encryption")]
+            ("encryption_keys", SettingValue::Keys(keys)) => builder.encryption_keys(keys.clone()),
             ("audit", &SettingValue::Share(share)) => builder.audit(share),
             #[cfg(feature = "redis")]
             ("redis_user", SettingValue::Text(user)) => builder.redis_user(user),
@@ -273,6 +290,7 @@ fn is_enabled(feature: &str) -> bool {
         ("cluster", cfg!(feature = "cluster")),
         ("sentinel", cfg!(feature = "sentinel")),
         ("tls", cfg!(feature = "tls")),
+        ("encryption", cfg!(feature = "encryption")),
     ];
     features.contains(&(feature, true))
 }

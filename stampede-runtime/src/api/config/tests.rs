@@ -22,11 +22,12 @@ fn each_setting_does_what_its_setter_does() {
         .heartbeat(Duration::from_secs(5))
         .replica_lag(Duration::from_millis(300))
         .audit(0.01)
+        .compression(false)
         .offline_ttl(Duration::ZERO);
     let settings = json!({
         "namespace": "shop", "memory_limit": "256 MiB", "redis_timeout": "100ms",
         "lease": "1.5s", "patience": "1m 30s", "offline_ttl": 0, "heartbeat": "5s",
-        "replica_lag": "300ms", "audit": 0.01,
+        "replica_lag": "300ms", "audit": 0.01, "compression": false,
     });
     assert_eq!(applied(settings), format!("{by_hand:?}"));
 }
@@ -156,4 +157,26 @@ fn a_password_that_was_read_as_a_number_is_refused() {
         read(json!({ "sentinel_primary_password": 0x1F })).unwrap_err(),
         "`sentinel_primary_password` must be text, in quotes"
     );
+}
+
+#[cfg(feature = "encryption")]
+#[test]
+fn keys_are_read_in_hex_and_base64_and_never_shown() {
+    let (hex, base64) = ("FB".repeat(32), format!("{}+/s=", "+/v7".repeat(10)));
+    let url_safe = base64.replace('+', "-").replace('/', "_").replace('=', "");
+    assert_eq!(
+        units::keys(&format!("{hex}, {base64}\n{url_safe}")),
+        Ok(vec![[0xfb; 32]; 3])
+    );
+    let shown = applied(json!({ "encryption_keys": [hex] }));
+    assert!(
+        shown.contains("1 keys") && !shown.contains("251"),
+        "{shown}"
+    );
+    let error = read(json!({ "encryption_keys": [&hex, &hex[2..]] })).unwrap_err();
+    assert!(
+        error.contains("number 2") && !error.contains("FB"),
+        "{error}"
+    );
+    assert!(Cache::builder().encryption_keys([]).build().is_err());
 }

@@ -48,3 +48,30 @@ pub fn share(text: &str) -> Result<f64, String> {
         .filter(|share| (0.0..=1.0).contains(share))
         .ok_or_else(|| "is not a share from 0 to 1, such as 0.01 or 1%".to_owned())
 }
+
+pub fn switch(text: &str) -> Result<bool, String> {
+    match &*text.to_lowercase() {
+        "true" | "on" | "yes" | "1" => Ok(true),
+        "false" | "off" | "no" | "0" => Ok(false),
+        _ => Err("must be `true` or `false`".to_owned()),
+    }
+}
+
+/// Keys in hex or in either alphabet of base64, with commas or white space between them.
+#[cfg(feature = "encryption")]
+pub fn keys(text: &str) -> Result<Vec<[u8; 32]>, String> {
+    use data_encoding::{BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER_PERMISSIVE};
+    let key = |(number, word): (usize, &str)| {
+        let word = word.trim_end_matches('=').as_bytes();
+        let mut readings = [HEXLOWER_PERMISSIVE, BASE64_NOPAD, BASE64URL_NOPAD]
+            .into_iter()
+            .filter_map(|it| it.decode(word).ok());
+        readings.find_map(|bytes| bytes.try_into().ok())
+            .ok_or_else(|| format!("has a key, number {number}, that is not 32 bytes in base64 or hex: make one with `openssl rand -base64 32`"))
+    };
+    let words = text.split(|c: char| c.is_whitespace() || ",[]\"'".contains(c));
+    (1..)
+        .zip(words.filter(|word| !word.is_empty()))
+        .map(key)
+        .collect()
+}

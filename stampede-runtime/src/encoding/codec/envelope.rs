@@ -18,6 +18,7 @@ pub(super) const VERSION: u8 = 1;
 
 const CHECKED_FROM: usize = 9;
 const HEADER: usize = CHECKED_FROM + 18;
+pub(super) const MAX_ENVELOPE: usize = HEADER + MAX_VALUE;
 
 /// A body being written, behind room for its header. It takes at most [`MAX_VALUE`] bytes.
 #[derive(PartialEq)]
@@ -60,7 +61,7 @@ impl io::Write for EnvelopeBody {
 
     #[inline]
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.envelope.len() + bytes.len() > HEADER + MAX_VALUE {
+        if self.envelope.len() + bytes.len() > MAX_ENVELOPE {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         match bytes {
@@ -98,4 +99,22 @@ pub(crate) fn digest_in(envelope: &[u8]) -> Option<u64> {
     Some(u64::from_le_bytes(
         *envelope.get(CHECKED_FROM + 2..)?.first_chunk()?,
     ))
+}
+
+/// An envelope that has these parts after its format, in place of a summary and a body.
+pub(super) fn wrap(format: u8, parts: &[&[u8]]) -> Vec<u8> {
+    let mut envelope = [&[&[VERSION][..], &[0; 8], &[format]], parts]
+        .concat()
+        .concat();
+    let checksum = xxh3_64(&envelope[CHECKED_FROM..]);
+    envelope[1..CHECKED_FROM].copy_from_slice(&checksum.to_le_bytes());
+    envelope
+}
+
+/// What [`wrap`] was given, if the envelope is intact and has this format.
+pub(super) fn unwrap(format: u8, envelope: &[u8]) -> Option<&[u8]> {
+    let (&[version, checksum @ ..], checked) = envelope.split_first_chunk::<CHECKED_FROM>()?;
+    checked
+        .strip_prefix(&[format])
+        .filter(|_| version == VERSION && u64::from_le_bytes(checksum) == xxh3_64(checked))
 }

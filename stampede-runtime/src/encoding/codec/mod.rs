@@ -9,6 +9,8 @@
 
 #[cfg(feature = "bincode")]
 mod bincode;
+#[cfg_attr(not(feature = "encryption"), path = "no_cipher.rs")]
+mod cipher;
 mod comparer;
 mod deserializer;
 mod difference;
@@ -17,6 +19,7 @@ mod envelope;
 mod error;
 mod input;
 mod message_pack;
+mod packing;
 mod shape;
 pub(crate) mod weight;
 
@@ -27,12 +30,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::cipher::Ciphers;
 pub use self::comparer::Comparer;
 use self::deserializer::{ValueSource, deserialize};
 use self::digest::Summary;
 use self::envelope::EnvelopeBody;
 pub(crate) use self::envelope::digest_in;
 use self::error::ReadError;
+pub(crate) use self::packing::Packer;
 use crate::encoding::canonical::{ValueSink, Written, walk};
 use crate::model::refusal::Refusal;
 
@@ -121,6 +126,11 @@ impl<V: Serialize + DeserializeOwned + 'static> Codec<V> {
 }
 
 impl<V: 'static> Codec<V> {
+    /// The same format, for reading another type.
+    pub(crate) fn sibling<T: Serialize + DeserializeOwned + 'static>(&self) -> Codec<T> {
+        Codec::new(self.untyped.format, None)
+    }
+
     /// A digest of the format and of `V`'s structure. It traces the type anew on each call.
     pub(crate) fn shape(&self) -> [u8; 16] {
         let UntypedCodec { format, read, .. } = self.untyped;

@@ -8,10 +8,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use crate::base::digest::Digest;
 use crate::base::sync::locked;
 use crate::encoding::codec::{Codec, Comparer};
-use crate::engine::codec::{AnyCodec, AnyComparer, WeighBy, Weigher};
+use crate::engine::codec::{AnyCodec, AnyComparer, AnyMigration, Migration, WeighBy, Weigher};
 use crate::model::policy::Tier;
 use crate::model::refusal::Refusal;
 use crate::model::value::Value;
@@ -30,6 +33,7 @@ pub struct Definition {
     codec: Option<Arc<dyn AnyCodec>>,
     weigher: Option<Arc<dyn Weigher>>,
     comparer: Option<Arc<dyn AnyComparer>>,
+    migration: Option<Arc<dyn AnyMigration>>,
     generics: Vec<String>,
     /// Two types can have one name, so inside the process they are told apart by these.
     types: Vec<TypeId>,
@@ -48,6 +52,8 @@ pub struct Identity {
     pub(crate) codec: Option<Arc<dyn AnyCodec>>,
     pub(crate) weigher: Option<Arc<dyn Weigher>>,
     pub(crate) comparer: Option<Arc<dyn AnyComparer>>,
+    /// With the variant of the builds that returned the older type.
+    pub(crate) migration: Option<(Arc<dyn AnyMigration>, Digest)>,
 }
 
 impl Definition {
@@ -65,6 +71,7 @@ impl Definition {
             codec: None,
             weigher: None,
             comparer: None,
+            migration: None,
             generics: Vec::new(),
             types: vec![TypeId::of::<V>()],
         }
@@ -109,6 +116,16 @@ impl Definition {
             codec: Some(Arc::new(codec)),
             ..self
         }
+    }
+
+    /// As [`codec`](Self::codec), and a value of the older type is converted where there is none of this one.
+    pub fn migrating_codec<Old: Serialize + DeserializeOwned + 'static, V: Value>(
+        mut self,
+        codec: Codec<V>,
+        convert: fn(Old) -> V,
+    ) -> Self {
+        self.migration = Some(Arc::new(Migration(codec.sibling(), convert)));
+        self.codec(codec)
     }
 
     /// Compares values where there is no codec.
@@ -158,15 +175,23 @@ impl Definition {
             .as_ref()
             .map(|codec| codec.shape())
             .unwrap_or_default();
-        let generics = self.generics.iter().map(String::as_bytes);
-        let parts: Vec<_> = [&version[..], &shape].into_iter().chain(generics).collect();
+        let variant = |shape: [u8; 16]| {
+            let generics = self.generics.iter().map(String::as_bytes);
+            Digest::of(
+                &[&version[..], &shape]
+                    .into_iter()
+                    .chain(generics)
+                    .collect::<Vec<_>>(),
+            )
+        };
         Identity {
             index,
             name,
             place: self.place,
             arguments: self.arguments,
             tier: self.tier,
-            variant: Digest::of(&parts),
+            variant: variant(shape),
+            migration: self.migration.map(|it| (it.clone(), variant(it.shape()))),
             codec: self.codec,
             weigher: self.weigher,
             comparer: self.comparer,

@@ -144,7 +144,8 @@ async fn commit_in_redis(
             commits.push(Commit {
                 lock,
                 write: write(&slot.call, cached, *admission),
-                sole_variant: false,
+                // Or the value that it replaces could be migrated after all.
+                sole_variant: slot.call.mode == Mode::Forced && slot.call.old_variant.is_some(),
             });
         }
     }
@@ -256,6 +257,9 @@ pub fn write(call: &Call, cached: &CachedValue, admission: Admission) -> Write {
             match codec.encode(error.as_ref().unwrap_or(&cached.value)) {
                 Ok(envelope) => {
                     let (is_error, dependencies) = (error.is_some(), cached.dependencies.clone());
+                    let binding =
+                        || Encoded::binding(call.address, call.variant, is_error, &dependencies);
+                    let envelope = call.engine.packer.pack(envelope, binding);
                     Write::Store(
                         Encoded {
                             envelope,

@@ -6,27 +6,28 @@ use futures_util::future::join_all;
 use tracing::{Instrument, Span};
 
 use crate::base::clock::Time;
-use crate::encoding::codec::{Unreadable, digest_in};
+use crate::encoding::codec::Unreadable;
 use crate::engine::call::{Call, Mode};
 use crate::engine::caller::Caller;
+use crate::engine::decode::Look;
 use crate::engine::machine::{Busy, Event, Found, LockAttempt, Need};
-use crate::engine::reloads;
 use crate::engine::slot::Slot;
 use crate::model::expiry::Freshness;
-use crate::model::invalidation::Snapshot;
-use crate::model::value::{AnyValue, CachedValue};
-use crate::redis::{Intent, LockReply, LockRequest, Redis, Stored};
+use crate::model::value::CachedValue;
+use crate::redis::{EntryKey, Intent, LockReply, LockRequest, Redis, Stored};
 
 /// A list is read in parts of this many keys. All are sent before any reply is awaited, so Redis works
 /// on one while this process encodes the next or decodes the last.
 const READ_PART: usize = 70;
 
 /// A plain read is cheaper than the script for a hit, and a wasted round trip for a miss. So it comes
-/// first for a list, for a function whose last look was a hit, and where a round trip is needed for
+/// first for a list, under `migrate_from`, for a function whose last look was a hit, and where a round trip is needed for
 /// versions anyway.
 pub async fn read(slots: &mut [Slot]) {
     let is_worth_it = |call: &Call, redis: &Redis| {
-        let is_likely_found = call.item.is_some() || call.instance.found_last.load(Relaxed);
+        let is_likely_found = call.item.is_some()
+            || call.old_variant.is_some()
+            || call.instance.found_last.load(Relaxed);
         call.mode == Mode::Read && (is_likely_found || !redis.knows_versions(&call.entry_key(0)))
     };
     let mut unread = Vec::new();
@@ -56,29 +57,60 @@ pub async fn read(slots: &mut [Slot]) {
 }
 
 async fn read_part(slots: &mut [&mut Slot]) {
-    let call = slots[0].call.clone();
-    let (redis, checked) = (
-        call.engine.redis.as_ref().expect("it is used"),
-        call.engine.invalidations.snapshot(),
+    let (look, migrates) = (
+        Look::new(&slots[0].call),
+        slots[0].call.old_variant.is_some(),
     );
-    let entries: Vec<_> = slots.iter().map(|slot| slot.call.entry_key(0)).collect();
+    read_variant(slots, look).await;
+    if migrates {
+        let mut missing: Vec<_> = slots
+            .iter_mut()
+            .map(|slot| &mut **slot)
+            .filter(|slot| slot.need() == Need::Read)
+            .collect();
+        if !missing.is_empty() {
+            Box::pin(read_variant(
+                &mut missing,
+                Look {
+                    is_for_old_type: true,
+                    ..look
+                },
+            ))
+            .await;
+        }
+    }
+    slots.iter_mut().for_each(|slot| slot.step(Event::NotFound));
+}
+
+async fn read_variant(slots: &mut [&mut Slot], look: Look) {
+    let call = slots[0].call.clone();
+    let redis = call.engine.redis.as_ref().expect("it is used");
+    let entries: Vec<_> = slots
+        .iter()
+        .map(|slot| entry_key(&slot.call, look, 0))
+        .collect();
     let found = redis
         .read(&entries, Some(call.policy.longest_life()))
         .instrument(span(&call, entries.len()))
         .await;
-    let (mut found, now) = (found.into_iter().flatten(), call.now());
-    for slot in slots {
-        // Only the script knows whether a value past its stale window is to be served.
-        let stored = found
-            .next()
-            .flatten()
-            .filter(|stored| now < stored.expiry.stale);
-        if stored.is_some() {
-            call.instance.found_last.store(true, Relaxed);
+    let now = call.now();
+    for (slot, stored) in slots.iter_mut().zip(found.unwrap_or_default()) {
+        match stored {
+            Some(stored) if now < stored.expiry.stale => {
+                call.instance.found_last.store(true, Relaxed);
+                let mut found = found_in(slot, stored, look, now);
+                // Only the present type has further slots to try.
+                if look.is_for_old_type {
+                    found.value = found.value.map_err(|_| Unreadable::Corrupt);
+                }
+                slot.step(Event::Found(found));
+            }
+            Some(stored) if look.is_for_old_type => {
+                slot.machine.note_last(look.decode(&slot.call, stored).ok())
+            }
+            // Only the script knows whether a value past its stale window is to be served.
+            _ => {}
         }
-        slot.step(stored.map_or(Event::NotFound, |stored| {
-            on_found(slot, stored, checked, now)
-        }));
     }
 }
 
@@ -110,27 +142,44 @@ pub async fn lock(mut slots: Vec<&mut Slot>, caller: &Caller) {
 
 /// The value in Redis, whatever its stage, for a caller who will not load. `None` if Redis does not answer.
 pub async fn peek(call: &Call, ignores_pause: bool) -> Option<Option<CachedValue>> {
-    let (redis, checked) = (call.redis()?, call.engine.invalidations.snapshot());
-    for slot in 0..LockAttempt::VARIANT_SLOTS {
-        let Some(stored) = redis.read(&[call.entry_key(slot)], None).await?.pop()? else {
-            break;
-        };
-        match decode(
-            call,
-            stored,
-            checked,
-            if ignores_pause { Time::MIN } else { Time::MAX },
-        ) {
-            Err(Unreadable::OtherType) => {}
-            decoded => return Some(decoded.ok()),
+    let (redis, hidden_until) = (
+        call.redis()?,
+        if ignores_pause { Time::MIN } else { Time::MAX },
+    );
+    let look = Look {
+        hidden_until,
+        ..Look::new(call)
+    };
+    let old = call.old_variant.map(|_| Look {
+        is_for_old_type: true,
+        ..look
+    });
+    for look in [look].into_iter().chain(old) {
+        for slot in 0..LockAttempt::VARIANT_SLOTS {
+            let stored = redis
+                .read(&[entry_key(call, look, slot)], None)
+                .await?
+                .pop()?;
+            match stored.map(|stored| look.decode(call, stored)) {
+                Some(Ok(value)) => return Some(Some(value)),
+                Some(Err(Unreadable::OtherType)) => {}
+                _ => break,
+            }
         }
     }
     Some(None)
 }
 
+fn entry_key(call: &Call, look: Look, slot: u8) -> EntryKey<'_> {
+    EntryKey {
+        variant: look.variant(call),
+        ..call.entry_key(slot)
+    }
+}
+
 async fn ask(redis: &Redis, slots: Vec<&mut Slot>, caller: &Caller) {
     let engine = &caller.call.engine;
-    let (checked, wakeups) = (engine.invalidations.snapshot(), redis.wakeups());
+    let (look, wakeups) = (Look::new(&caller.call), redis.wakeups());
     let requests: Vec<_> = slots
         .iter()
         .map(|slot| lock_request(slot, caller))
@@ -149,12 +198,10 @@ async fn ask(redis: &Redis, slots: Vec<&mut Slot>, caller: &Caller) {
                 .store(matches!(reply, LockReply::Found(_)), Relaxed);
         }
         let event = match reply {
-            LockReply::Found(stored) => on_found(slot, stored, checked, now),
+            LockReply::Found(stored) => Event::Found(found_in(slot, stored, look, now)),
             LockReply::Granted(lock, stored) => {
                 slot.lock = Some(lock);
-                Event::Granted(
-                    stored.and_then(|stored| decode(&slot.call, stored, checked, Time::MAX).ok()),
-                )
+                Event::Granted(stored.and_then(|stored| look.decode(&slot.call, stored).ok()))
             }
             LockReply::Busy(holder) => {
                 slot.flight().inspect(|flight| flight.note_progress(now));
@@ -200,7 +247,7 @@ fn lock_request<'a>(slot: &'a Slot, caller: &Caller) -> LockRequest<'a> {
     }
 }
 
-fn on_found(slot: &Slot, stored: Stored, checked: Snapshot, now: Time) -> Event {
+fn found_in(slot: &Slot, stored: Stored, look: Look, now: Time) -> Found {
     let (id, failing, attempt) = (stored.id, stored.failing, &slot.machine.attempt);
     let has_looked = attempt.wait.is_some() || attempt.reject.is_some();
     let hidden_until = if has_looked {
@@ -208,55 +255,18 @@ fn on_found(slot: &Slot, stored: Stored, checked: Snapshot, now: Time) -> Event 
     } else {
         Time::MAX
     };
-    let value = decode(&slot.call, stored, checked, hidden_until);
+    let value = Look {
+        hidden_until,
+        ..look
+    }
+    .decode(&slot.call, stored);
     let is_due =
         (value.iter()).any(|it| it.expiry.freshness(now, fastrand::f64) == Freshness::Refresh);
-    Event::Found(Found {
+    Found {
         id,
         value,
         failing,
         is_due,
         now,
-    })
-}
-
-/// `checked` was taken before the request was sent. An operator's pause hides the values that were loaded
-/// up to `hidden_until`.
-fn decode(
-    call: &Call,
-    stored: Stored,
-    checked: Snapshot,
-    hidden_until: Time,
-) -> Result<CachedValue, Unreadable> {
-    let encoded = stored.encoded.ok_or(Unreadable::Corrupt)?;
-    let codec = if encoded.is_error {
-        &call.errors.negative_codec
-    } else {
-        &call.instance.codec
-    };
-    let value = codec
-        .as_ref()
-        .ok_or(Unreadable::Corrupt)?
-        .decode(&encoded.envelope)?;
-    let value = match call.errors.negative_type {
-        _ if !encoded.is_error => value,
-        Some(error_type) => AnyValue::negative_error(error_type, value),
-        None => return Err(Unreadable::Corrupt),
-    };
-    let expiry = call.overridden(
-        call.policy.adopt(&value, stored.expiry),
-        &encoded.dependencies,
-        hidden_until,
-    );
-    let cached = CachedValue {
-        expiry: expiry.ok_or(Unreadable::Corrupt)?,
-        value,
-        id: Some(stored.id),
-        confirmed: stored.confirmed,
-        checked,
-        dependencies: encoded.dependencies,
-    };
-    let digest = digest_in(&encoded.envelope).filter(|_| !encoded.is_error);
-    reloads::note_read(call, &cached, digest);
-    Ok(cached)
+    }
 }

@@ -42,8 +42,12 @@ impl UncheckedValue {
         clock: ClockReading,
         confirmed: Time,
     ) -> Self {
-        let frame = Frame::unwrap(&mut bytes);
-        let encoded = frame.as_ref().map(|frame| Encoded {
+        // With a damaged frame, the envelope is left empty, and so counts as damaged too.
+        let frame = Frame::unwrap(&mut bytes).unwrap_or_else(|| {
+            bytes.clear();
+            Frame::default()
+        });
+        let encoded = Some(Encoded {
             envelope: bytes,
             is_error: frame.is_error,
             dependencies: Dependencies::new(frame.dependencies.iter().map(|it| it.scope).collect()),
@@ -56,7 +60,7 @@ impl UncheckedValue {
                 confirmed,
                 failing: false,
             },
-            versions: frame.unwrap_or_default().dependencies,
+            versions: frame.dependencies,
             clock,
         }
     }

@@ -9,6 +9,7 @@ mod get_or_lock;
 mod locks;
 mod permits;
 mod read;
+mod sweep;
 mod versions;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,6 +19,7 @@ use redis::FromRedisValue;
 pub(super) use self::dependencies::KEYS_PER_SCRIPT;
 pub(crate) use self::locks::Lock;
 pub(super) use self::locks::Locks;
+pub use self::sweep::SweepProgress;
 use super::EntryKey;
 use super::transport::{Class, Reply};
 

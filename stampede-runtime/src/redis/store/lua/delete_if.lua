@@ -1,11 +1,13 @@
--- Deletes an entry if a variant still holds a given value.
+-- Deletes an entry if it still holds a given value.
 --
 -- KEYS: the entry.
--- ARGV: variant, the value's id.
+-- ARGV: a variant, the value's id.
 -- Replies 1 if it did.
 
-for slot = 0, 3 do
-  local record = read(string.sub(ARGV[1], 1, -2) .. slot)
+-- This deletes a key of another type, which the next line could not read.
+read(ARGV[1])
+for _, variant in ipairs(variants()) do
+  local record = read(variant)
   if record and record.id == ARGV[2] then return redis.call('UNLINK', KEYS[1]) end
 end
 return 0
