@@ -22,7 +22,9 @@ pub struct Node {
 
 /// Settings under which neither a busy machine nor the end of `offline_ttl` decides a test.
 pub fn patient() -> CacheBuilder {
+    // A large value has to take its size on the link and in Redis.
     Cache::builder()
+        .compression(false)
         .namespace("test")
         .redis_timeout(PATIENT)
         .lease(LONG_LEASE)

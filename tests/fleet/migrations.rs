@@ -212,3 +212,63 @@ async fn a_whole_value_or_a_whole_list_can_be_named_and_a_type_that_nobody_store
     assert_eq!((v1::list(&old).await.len(), list(&new).await.len()), (1, 1));
     assert_eq!(other_count(&fleet.node().await).await, 99);
 }
+
+#[tokio::test]
+async fn an_old_value_is_not_migrated_once_a_load_has_replaced_it() {
+    #[cached(ttl = "1h", name = "user", cache = node.cache, skip(node), tags("users"), negative_ttl = "20ms", migrate_from = v1::User)]
+    async fn deleted(node: &Node, id: u32) -> Result<Option<User>, Down> {
+        node.origin.read().await.map(|_| None)
+    }
+
+    let fleet = Fleet::start();
+    let (old, new) = (fleet.node().await, fleet.node().await);
+    v1::user(&old, 1, Duration::from_millis(20)).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    assert_eq!(deleted(&new, 1).await, Ok(None));
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    assert_eq!(user(&fleet.node().await, 1, true).await, Err(Down));
+}
+
+#[tokio::test]
+async fn a_type_whose_change_the_shape_does_not_show_is_migrated_too() {
+    macro_rules! version {
+        ($module:ident { $($field:tt)* }) => {
+            mod $module {
+                #[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+                pub struct Row {
+                    #[serde(flatten)]
+                    pub rest: Rest,
+                }
+                #[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+                pub struct Rest {
+                    pub id: u32,
+                    $($field)*
+                }
+            }
+        };
+    }
+    version!(before { #[serde(default)] pub width: u32 });
+    version!(after { #[serde(default)] pub height: u32 });
+    impl From<before::Row> for after::Row {
+        fn from(before::Row { rest }: before::Row) -> Self {
+            Self {
+                rest: after::Rest {
+                    id: rest.id,
+                    height: 7,
+                },
+            }
+        }
+    }
+    #[cached(ttl = "1h", name = "row", cache = node.cache, skip(node))]
+    async fn old_row(node: &Node) -> before::Row {
+        Default::default()
+    }
+    #[cached(ttl = "1h", name = "row", cache = node.cache, skip(node), migrate_from = before::Row)]
+    async fn row(node: &Node) -> after::Row {
+        Default::default()
+    }
+
+    let fleet = Fleet::start();
+    old_row(&fleet.node().await).await;
+    assert_eq!(row(&fleet.node().await).await.rest.height, 7);
+}

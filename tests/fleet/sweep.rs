@@ -98,6 +98,11 @@ async fn what_a_tag_an_input_or_a_clear_has_invalidated_is_gone_and_nothing_else
         page(neighbours.last().unwrap(), 7).await;
     }
     let left = assert_sweeps(&node).await;
+    // Its own keys begin as those of the function `shop::address` do.
+    let inner = fleet
+        .node_with(builder(&fleet.server.url()).namespace("shop:shop"))
+        .await;
+    assert_eq!(inner.cache.sweep().await, Ok(0));
     assert_eq!(
         ["100 Rose", "101 Rose", "102 Rose"].map(|it| copies_in_redis(&fleet, it)),
         [2, 0, 0]
@@ -182,6 +187,9 @@ async fn a_value_that_cannot_be_judged_is_deleted_and_a_missing_permission_is_na
         (Ok(2), 0)
     );
 
+    address(&node, "address", 3).await;
+    fleet.server.command("ACL SETUSER default -hkeys");
+    assert!(node.cache.sweep().await.is_err());
     fleet.server.command("ACL SETUSER default -scan");
     assert!(
         node.cache

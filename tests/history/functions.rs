@@ -33,8 +33,13 @@ const BUSY_IDS: u8 = 2;
 pub type Value = (SourceId, String);
 
 pub fn value_of(source: SourceId) -> Value {
-    let padding = if source % 499 == 1 { 70_000 } else { 0 };
-    (source, " ".repeat(padding))
+    let padding = if source % 499 == 1 { 100_000 } else { 0 };
+    // At random, so that it is still large when it has been compressed.
+    let mut random = fastrand::Rng::with_seed(source as u64);
+    (
+        source,
+        (0..padding).map(|_| random.alphanumeric()).collect(),
+    )
 }
 
 fn source_of(value: &Option<Value>) -> SourceId {

@@ -7,7 +7,10 @@ use crate::support::{Crowd, LOAD, Origin, secs, timed};
 
 /// Functions in a ring. Each has a limit of its own, and an origin that counts its bodies at work.
 #[derive(Clone)]
-struct Ring(Vec<(Function<(u32, u32), u32>, Origin)>);
+struct Ring(Vec<Member>);
+
+type Member = (Function<(u32, u32), u32>, Origin);
+type Limit = fn(&str, Rules<u32>) -> Rules<u32>;
 
 impl Ring {
     fn new(length: usize, limit: impl Fn(&str, Rules<u32>) -> Rules<u32>) -> Self {
@@ -48,7 +51,7 @@ async fn limits_that_are_nested_in_a_ring_hold_and_every_call_ends() {
         rules.origin(&stampede::Origin::named(name.to_owned()).concurrency(4))
     };
     let of_function = |_: &str, rules: Rules<u32>| rules.max_concurrency(4);
-    let limits: [fn(&str, Rules<u32>) -> Rules<u32>; 2] = [of_origin, of_function];
+    let limits: [Limit; 2] = [of_origin, of_function];
     for (length, limit) in [1, 2, 3, 5]
         .into_iter()
         .flat_map(|it| limits.map(|limit| (it, limit)))

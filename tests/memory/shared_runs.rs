@@ -90,7 +90,8 @@ async fn a_bad_id_fails_only_the_callers_who_asked_for_it() {
 async fn an_origin_that_is_down_gets_three_runs_and_one_that_hangs_or_pauses_gets_one() {
     let timeout = || Errors::new().timeout(LOAD / 2);
     let pause = || Errors::new().retry_after(|_| Some(secs(1)));
-    let cases: [(fn() -> Errors<io::Error>, _); 3] = [
+    type Make = fn() -> Errors<io::Error>;
+    let cases: [(Make, _); 3] = [
         (|| Errors::new().shared_as_message(), 3),
         (timeout, 1),
         (pause, 1),
@@ -210,7 +211,8 @@ async fn gathering_makes_no_cycle_of_calls_that_have_none() {
             match summary_first {
                 true => tokio::join!(biased; summary(), node(7)),
                 false => {
-                    (|(node, summary)| (summary, node))(tokio::join!(biased; node(7), summary()))
+                    let (node, summary) = tokio::join!(biased; node(7), summary());
+                    (summary, node)
                 }
             }
         };

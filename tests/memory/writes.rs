@@ -78,7 +78,7 @@ async fn a_value_is_stored_only_if_its_commit_succeeds_and_no_other_write_ends_m
     let (_cache, db) = (testing::fresh(), Database::default());
     let write = |row| stampede::cache().write().set(row_entry(), row).tag("rows");
     write(1)
-        .set(&page_entry(), 10)
+        .set(page_entry(), 10)
         .run(db.commit(1))
         .await
         .unwrap();

@@ -18,12 +18,17 @@ use crate::model::value::AnyValue;
 /// The future of a call whose body runs in tasks of its own.
 pub type SendFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
+/// Gives the engine a body's result. It is also given the items that the body was.
+type Erase<R, E> = fn(Result<R, E>, &[AnyValue], &Errors<E>) -> Result<Loaded, E>;
+
+/// The parts of a call that know its types.
+type Typed<T, R, O, E> = (Shape<T, R, O, E>, Errors<E>);
+
 /// How the results of one kind of function become the engine's, and back.
 pub struct Shape<T, R, O, E> {
     /// Tells an output's error from its value.
     pub(super) split: fn(T) -> Result<R, E>,
-    /// It is also given the items that the body was.
-    pub(super) erase: fn(Result<R, E>, &[AnyValue], &Errors<E>) -> Result<Loaded, E>,
+    pub(super) erase: Erase<R, E>,
     pub(super) finish: fn(Vec<ItemValue>, &Errors<E>) -> Result<O, E>,
 }
 
@@ -37,7 +42,7 @@ pub struct Run<F: Future, S, R, O, E> {
     running: Option<Pin<Box<F>>>,
     start: S,
     engine: Box<dyn InCaller>,
-    typed: Box<(Shape<F::Output, R, O, E>, Errors<E>)>,
+    typed: Box<Typed<F::Output, R, O, E>>,
 }
 
 /// Makes the future of a body for some items.

@@ -50,14 +50,18 @@ impl Look {
             .packer
             .unpack(envelope, binding)
             .inspect_err(|_| counters.add(Count::Unreadable))?;
-        let migration = call
-            .instance
-            .migration
-            .as_ref()
-            .filter(|_| self.is_for_old_type);
-        let value = match (is_error, migration, &call.errors) {
-            (false, Some((migration, _)), _) => migration.decode(&envelope),
-            (false, None, _) => call
+        let migrate = || {
+            call.instance
+                .migration
+                .as_ref()
+                .ok_or(Unreadable::Corrupt)?
+                .0
+                .decode(&envelope)
+        };
+        let mut is_migrated = self.is_for_old_type;
+        let mut value = match (is_error, is_migrated, &call.errors) {
+            (false, true, _) => migrate(),
+            (false, false, _) => call
                 .instance
                 .codec
                 .as_ref()
@@ -73,6 +77,13 @@ impl Look {
                     .map(|error| AnyValue::negative_error(error_type, error))
             }
         };
+        // Two types whose shapes are the same share a variant.
+        if !is_error
+            && matches!(value, Err(Unreadable::OtherType))
+            && call.old_variant == Some(call.variant)
+        {
+            (value, is_migrated) = (migrate(), true);
+        }
         if matches!(value, Err(Unreadable::Corrupt)) {
             counters.add(Count::Unreadable);
         }
@@ -90,7 +101,7 @@ impl Look {
             checked: self.checked,
             dependencies,
         };
-        match self.is_for_old_type {
+        match is_migrated {
             true => counters.add(Count::Migration),
             false => reloads::note_read(call, &cached, digest_in(&envelope).filter(|_| !is_error)),
         }

@@ -10,7 +10,7 @@ use crate::local::{Rank, Rivals};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::invalidation::{Author, Change};
 use crate::model::value::{AnyValue, CachedValue};
-use crate::redis::{Commit, Committed, Intent, LockReply, LockRequest, Redis};
+use crate::redis::{Commit, Committed, Intent, LockReply, LockRequest, Redis, Superseded};
 
 /// A plain `set` only invalidates if another task has changed its key within this time before it.
 const SET_WINDOW: Duration = Duration::from_secs(1);
@@ -191,7 +191,7 @@ async fn write(call: &Call, redis: &Redis, cached: &CachedValue, admission: Admi
     let commit = Commit {
         lock,
         write: commit::write(call, cached, admission),
-        sole_variant: true,
+        superseded: Superseded::All,
     };
     match redis.commit(vec![commit], &is_intact).await[0] {
         Committed::Accepted { .. } => true,

@@ -90,11 +90,14 @@ impl RunningLoad {
         let chain = std::iter::successors(Some(self), |load| load.outer.as_deref());
         // A load in a task of its own can outlive the call that began it.
         let waiting = chain.take_while(|load| load.calls.load(SeqCst) > 0);
-        let permits = waiting.filter_map(Self::permit);
-        permits
-            .map(|permit| test(&permit).then(|| permit.lend()))
-            .count()
-            > 0
+        let mut has_permit = false;
+        for permit in waiting.filter_map(Self::permit) {
+            has_permit = true;
+            if test(&permit) {
+                permit.lend();
+            }
+        }
+        has_permit
     }
 
     pub(super) fn add_wait(&self, wait: &Arc<NestedWait>) {

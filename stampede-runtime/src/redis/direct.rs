@@ -236,9 +236,19 @@ impl DirectConnection {
         &self,
         scopes: BTreeSet<Digest>,
     ) -> Result<BTreeMap<Digest, String>, String> {
-        let get = |&scope| Command::new("GET", &self.connection.keys.version(scope));
-        let texts = self.send(scopes.iter().map(get).collect()).await?;
+        let keys = scopes.iter().map(|&it| self.connection.keys.version(it));
+        let texts = self.strings(keys.collect()).await?;
         Ok(by_scope(scopes, texts))
+    }
+
+    /// Nil for a key that is missing or of another type.
+    pub(super) async fn strings(&self, keys: Vec<String>) -> Result<Vec<Value>, String> {
+        let get = |key: &String| Command::new("MGET", key);
+        let replies = self.send(keys.iter().map(get).collect()).await?;
+        Ok(replies
+            .into_iter()
+            .flat_map(|it| it.into_sequence().unwrap_or_default())
+            .collect())
     }
 
     /// The same for the versions that dependent values are stored with.

@@ -153,8 +153,15 @@ pub(crate) enum Write {
 pub(crate) struct Commit {
     pub lock: Lock,
     pub write: Write,
-    /// The address's other variants are dropped too.
-    pub sole_variant: bool,
+    pub superseded: Superseded,
+}
+
+/// What else a commit replaces under its address.
+pub(crate) enum Superseded {
+    /// Every other variant, with its lock.
+    All,
+    /// The values in these variants' slots.
+    Variants(Vec<Digest>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -64,10 +64,6 @@ impl<'de> DeserializeSeed<'de> for Field<'_> {
             Ok(Given::Bool(is_on)) if setting.1 == Kind::Switch => {
                 config.set(setting, &is_on.to_string())
             }
-            // With no key, values would be stored in the clear.
-            Ok(Given::List(keys)) if setting.1 == Kind::Keys && keys.is_empty() => {
-                Err("has no key".to_owned())
-            }
             Ok(Given::List(urls)) if matches!(setting.1, Kind::List | Kind::Keys) => {
                 config.set(setting, &urls.join(" "))
             }

@@ -148,7 +148,11 @@ impl Config {
     fn set(&mut self, Setting(name, kind, feature): Setting, given: &str) -> Result<(), String> {
         let text = unquoted(given);
         if text.is_empty() {
-            return Ok(());
+            // A secret that is missing from a template must not turn encryption off.
+            return match kind {
+                Kind::Keys => Err("has no key: remove it to store values in the clear".into()),
+                _ => Ok(()),
+            };
         }
         if let Some(feature) = feature.filter(|feature| !is_enabled(feature)) {
             return Err(format!("needs stampede's cargo feature `{feature}`"));

@@ -179,4 +179,11 @@ fn keys_are_read_in_hex_and_base64_and_never_shown() {
         "{error}"
     );
     assert!(Cache::builder().encryption_keys([]).build().is_err());
+    for empty in [json!([]), json!([""]), json!(" ")] {
+        assert!(
+            read(json!({ "encryption_keys": empty }))
+                .unwrap_err()
+                .contains("has no key")
+        );
+    }
 }

@@ -16,7 +16,7 @@ use crate::model::invalidation::{ANY_SCOPE, Author, Change, Dependencies, Invali
 use crate::model::observation::Source;
 use crate::model::policy::run_hook;
 use crate::model::value::{AnyValue, CachedValue};
-use crate::redis::{Commit, Committed, Encoded, Write};
+use crate::redis::{Commit, Committed, Encoded, Superseded, Write};
 use crate::stats::Count;
 
 /// One run of a body that gave values.
@@ -144,8 +144,7 @@ async fn commit_in_redis(
             commits.push(Commit {
                 lock,
                 write: write(&slot.call, cached, *admission),
-                // Or the value that it replaces could be migrated after all.
-                sole_variant: slot.call.mode == Mode::Forced && slot.call.old_variant.is_some(),
+                superseded: superseded(&slot.call),
             });
         }
     }
@@ -175,6 +174,14 @@ async fn commit_in_redis(
             .any(|it| matches!(it, Committed::Fenced { .. }));
         let _queued_on_error = engine.announce(replaced, fenced, Author::here()).await;
     }
+}
+
+/// The value of the old type could otherwise be migrated once this one has gone. A forced load also replaces what
+/// builds that cannot decode its slot keep beside it.
+fn superseded(call: &Call) -> Superseded {
+    let old = call.old_variant.filter(|&old| old != call.variant);
+    let own = (call.mode == Mode::Forced).then_some(call.variant);
+    Superseded::Variants(old.into_iter().chain(own).collect())
 }
 
 /// Gives a value its expiry, and decides whether it is kept.

@@ -6,7 +6,7 @@ use super::{LARGE, class, parse};
 use crate::base::clock::Time;
 use crate::redis::format::{Frame, script};
 use crate::redis::transport::{Failure, Request, Script};
-use crate::redis::{Commit, Committed, Redis, Write};
+use crate::redis::{Commit, Committed, Redis, Superseded, Write};
 
 static COMMIT: Script = script!("commit_new.lua", record, "commit.lua");
 
@@ -60,15 +60,15 @@ impl Redis {
             Commit {
                 lock,
                 write,
-                sole_variant,
+                superseded,
             },
         ) in commits.into_iter().enumerate()
         {
             let (grant, stores) = (lock.grant.as_ref()?, matches!(write, Write::Store(..)));
             requests.push(match write {
-                Write::Skip => request(&lock, "skip", sole_variant)?,
-                Write::Void => request(&lock, "void", sole_variant)?,
-                Write::Discard => request(&lock, "discard", sole_variant)?,
+                Write::Skip => request(&lock, "skip", &superseded)?,
+                Write::Void => request(&lock, "void", &superseded)?,
+                Write::Discard => request(&lock, "discard", &superseded)?,
                 Write::Store(encoded, _)
                     if !encoded.dependencies.is_empty() && !is_intact(index) =>
                 {
@@ -97,7 +97,7 @@ impl Redis {
                         grant.clock.redis + expiry.loaded.since(grant.received).as_millis() as u64;
                     let stages = [expiry.fresh, expiry.stale, expiry.kept]
                         .map(|end| end.since(expiry.loaded).as_millis() as u64);
-                    request(&lock, "store", sole_variant)?.arg((
+                    request(&lock, "store", &superseded)?.arg((
                         loaded,
                         &stages[..],
                         expiry.load_time.as_micros() as u64,
@@ -152,7 +152,7 @@ impl Redis {
 }
 
 /// The script's arguments up to the value's. `None` if the lock was never granted.
-pub(super) fn request(lock: &Lock, action: &str, sole_variant: bool) -> Option<Request> {
+pub(super) fn request(lock: &Lock, action: &str, superseded: &Superseded) -> Option<Request> {
     let grant = lock.grant.as_ref()?;
     let ticket = (
         lock.field(),
@@ -161,11 +161,15 @@ pub(super) fn request(lock: &Lock, action: &str, sole_variant: bool) -> Option<R
         &grant.fence,
         grant.number,
     );
+    let superseded: String = match superseded {
+        Superseded::All => "all".into(),
+        Superseded::Variants(variants) => variants.iter().map(ToString::to_string).collect(),
+    };
     let wake = lock.locks().wake_message(lock.name.address);
     Some(Request::script(&COMMIT, &[lock.key()]).arg((
         ticket,
         action,
-        sole_variant,
+        superseded,
         wake,
         lock.lease_millis(),
     )))

@@ -16,6 +16,7 @@ use crate::base::digest::{Digest, Token};
 use crate::base::driver;
 use crate::base::sync::locked;
 use crate::redis::LockRequest;
+use crate::redis::Superseded;
 use crate::redis::connection::Connection;
 use crate::redis::format::{ClockReading, Message, millis, script};
 use crate::redis::transport::{Class, Request, Script};
@@ -233,7 +234,9 @@ impl Lock {
 
     /// Unlike a release, this counts as a load that has ended, of which a waiter sits out only two.
     pub(super) fn end_without_value(&self, action: &str) {
-        if let Some(request) = super::commit::request(self, action, false) {
+        if let Some(request) =
+            super::commit::request(self, action, &Superseded::Variants(Vec::new()))
+        {
             self.mark_released();
             self.locks.end(self.name.clone(), self.class, request);
         }

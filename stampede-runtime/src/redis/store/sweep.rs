@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::join_all;
 use redis::{FromRedisValue, Value};
 
 use crate::base::digest::Digest;
@@ -102,17 +103,16 @@ impl DirectConnection {
         let inspect = |&(key, _): &(&str, _)| Command(Request::script(&INSPECT, &[key]));
         let replies = self.send(entries.iter().map(inspect).collect()).await?;
         let (namespace, mut candidates) = (namespace_scope(self.namespace()), Vec::new());
-        let others = self
-            .inner_namespaces(entries.iter().map(|it| it.1).collect())
-            .await?;
+        let others = self.other_namespaces(entries.iter().map(|it| it.0)).await;
         for (&(key, function), reply) in entries.iter().zip(replies) {
             for (variant, record, mut frame) in parse::<Vec<(String, Vec<u8>, Vec<u8>)>>(reply)? {
                 let stamped =
                     Stamped::parse(&record, namespace, function_scope(namespace, function));
-                let claims = stamped
-                    .filter(|it| it.is_complete)
-                    .zip(Frame::unwrap(&mut frame));
-                if !others.iter().any(|prefix| function.starts_with(prefix)) {
+                let version = stamped.as_ref().and_then(|it| it.versions.first());
+                if !version.is_some_and(|it| others.contains(&it.1.to_string())) {
+                    let claims = stamped
+                        .filter(|it| it.is_complete)
+                        .zip(Frame::unwrap(&mut frame));
                     candidates.push(Candidate {
                         key,
                         variant,
@@ -179,35 +179,23 @@ impl DirectConnection {
             .filter(|name| !name.contains("{log}"))
     }
 
-    /// The keys of a namespace `shop:eu` look like those of `shop`'s functions whose names begin with `eu:`.
-    async fn inner_namespaces<'a>(
-        &self,
-        functions: BTreeSet<&'a str>,
-    ) -> Result<Vec<&'a str>, String> {
-        let prefixes = functions.iter().flat_map(|name| {
-            name.match_indices(':')
-                .map(|(at, _)| &name[..=at])
-                .filter(|it| !it.ends_with("::") && !name[it.len()..].starts_with(':'))
-        });
-        let prefixes: BTreeSet<_> = prefixes.collect();
-        let log = |prefix: &&str| {
-            Command::new(
-                "PTTL",
-                &Keys::new(&format!(
-                    "{}:{}",
-                    self.namespace(),
-                    &prefix[..prefix.len() - 1]
-                ))
-                .log,
-            )
+    /// The versions of the other namespaces that these keys could belong to. The keys of a namespace `shop:eu` look
+    /// like those of `shop`'s functions whose names begin with `eu:`, and only a value's stamp tells them apart.
+    async fn other_namespaces(&self, keys: impl Iterator<Item = &str>) -> Vec<String> {
+        let names: BTreeSet<_> = keys
+            .flat_map(|key| key.rmatch_indices(':').skip(1).map(|(at, _)| &key[..at]))
+            .collect();
+        let read = async |name: &str| {
+            let key = Keys::new(name).version(namespace_scope(name));
+            // An ACL may hide a namespace that encloses this one.
+            parse(self.strings(vec![key]).await.ok()?.pop()?).ok()
         };
-        let lives = self.send(prefixes.iter().map(log).collect()).await?;
-        Ok(prefixes
+        let others = names.into_iter().filter(|&name| name != self.namespace());
+        join_all(others.map(read).collect::<Vec<_>>())
+            .await
             .into_iter()
-            .zip(lives)
-            .filter(|(_, life)| *life != Value::Int(-2))
-            .map(|it| it.0)
-            .collect())
+            .flatten()
+            .collect()
     }
 }
 

@@ -1,7 +1,7 @@
 -- Ends a load: stores its value if the fence allows, releases its lock, and wakes those who wait.
 --
 -- KEYS: the entry.
--- ARGV: variant, stamp, the lock's token, fence and number, action, 1 to drop the other variants,
+-- ARGV: variant, stamp, the lock's token, fence and number, action, the variants that it supersedes or `all`,
 --       channel, the message that wakes, lease, the end of the load, the lengths of its fresh, stale
 --       and kept life, the load's length in microseconds, the value, the record's `scopes` or '',
 --       and the time from the end of the load to its cap, if it has one.
@@ -10,7 +10,7 @@
 -- send the message.
 
 local variant, stamp, token, fence = unpack(ARGV, 1, 4)
-local number, action, sole_variant = ARGV[5] + 0, ARGV[6], ARGV[7] == '1'
+local number, action, sole_variant = ARGV[5] + 0, ARGV[6], ARGV[7] == 'all'
 
 local record = read(variant)
 if not record or record.fence ~= fence then
@@ -61,7 +61,14 @@ end
 local expiry = ends(record)
 for _, other in ipairs(variants()) do
   if other ~= variant then
-    local other_end = ends((read(other)))
+    local beside = read(other)
+    if beside and replaces and string.find(ARGV[7], string.sub(other, 1, 32), 1, true) then
+      -- Its lock stays, since callers may be waiting for it.
+      beside.id, beside.kept, beside.expired, beside.notes = NONE, 0, false, ''
+      rewrite(other, beside)
+      redis.call('HDEL', KEYS[1], 'v:' .. other)
+    end
+    local other_end = ends(beside)
     if other_end <= now or sole_variant then
       forget(other)
     else

@@ -4,6 +4,7 @@
 -- Replies, for each value, with its variant, its record, and its frame if it has one.
 
 local fields, values = redis.pcall('HKEYS', KEYS[1]), {}
+if fields.err and not string.find(fields.err, 'WRONGTYPE') then return fields end
 for _, field in ipairs(fields) do
   local variant = string.match(field, '^v:(%x+)$')
   if variant and #variant == 33 then
