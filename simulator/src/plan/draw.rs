@@ -330,7 +330,7 @@ impl Draw {
         // These have the most ways to go wrong.
         kinds.extend([FaultKind::Failover, FaultKind::Failover, FaultKind::Kill]);
         kinds.extend([FaultKind::Kill].repeat(usize::from(self.guarded / 10)));
-        let kinds = self.random.choose_multiple(kinds.into_iter(), 2);
+        let kinds = self.random.choose_multiple(kinds, 2);
         for _ in 0..self.one_of(&[0, 0, 0, 0, 1, 1, 1, 2, 3]) {
             let kind = self.one_of(&kinds);
             let lag = match kind {

@@ -109,7 +109,10 @@ fn supervise(process: ProcessId, mut task: BoxFuture<'static, ()>) -> BoxFuture<
         let poll = enter(process, || {
             catch_unwind(AssertUnwindSafe(|| task.as_mut().poll(context)))
         });
-        poll.unwrap_or_else(|panic| Poll::Ready(note_panic(&*panic)))
+        poll.unwrap_or_else(|panic| {
+            note_panic(&*panic);
+            Poll::Ready(())
+        })
     }))
 }
 

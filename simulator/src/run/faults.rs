@@ -68,7 +68,7 @@ impl<'a> Injector<'a> {
                     }
                     if fault.kind == FaultKind::MovingSlots
                         && (at..at + length).contains(&now)
-                        && now % MIGRATION_STEP == 0
+                        && now.is_multiple_of(MIGRATION_STEP)
                     {
                         self.network
                             .change()

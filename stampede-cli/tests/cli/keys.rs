@@ -146,7 +146,8 @@ fn standard_input_gives_one_key_a_line() {
     let input = "\u{feff}tenant='a b' id=1\r\n\r\n# a comment\r\n{\"tenant\": \"a b\", \"id\": 2}\r\ntenant=c\tid=9\ntenant=c\tid=9";
     let run = shop.feed("invalidate shop::user --stdin", input);
     assert_eq!(
-        run.out, "invalidated 3 keys of shop::user; Redis held 2 entries\n",
+        run.out,
+        "invalidated 3 keys of shop::user; Redis held 2 entries\nnote: skipped 1 line that begins with `#`; quote a value that does\n",
         "{run:?}"
     );
     service.reloads("user", ("a b", 1), &old[0]);

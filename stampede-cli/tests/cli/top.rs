@@ -147,8 +147,8 @@ fn the_live_view_follows_the_fleet_through_an_outage_and_restores_the_terminal()
         .lock()
         .unwrap()
         .screen_mut()
-        .set_size(cells(14), cells(30));
-    pty.resize(pty_process::Size::new(14, 30)).unwrap();
+        .set_size(cells(15), cells(30));
+    pty.resize(pty_process::Size::new(15, 30)).unwrap();
     shows("and 3 more");
     shows("…");
 
