@@ -1,5 +1,6 @@
 //! What a key has learned from asking Redis for its lock, and for how long it waits for another process.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use crate::base::clock::Time;
@@ -25,8 +26,9 @@ pub(in crate::engine) struct LockAttempt {
 /// A wait for other processes' loads.
 #[derive(Clone, Copy)]
 pub(in crate::engine) struct LockWait {
-    /// How many loads of the key had ended when it began.
+    /// How many loads of the key had ended at the last request, and how many of those it has waited for.
     loads_ended: u64,
+    loads_waited_for: u64,
     holder: Token,
     /// When this holder was first seen.
     pub since: Time,
@@ -78,6 +80,7 @@ impl LockAttempt {
     ) -> bool {
         let wait = self.wait.get_or_insert(LockWait {
             loads_ended: holder.loads_ended,
+            loads_waited_for: 0,
             holder: holder.token,
             since: now,
             until: now,
@@ -87,9 +90,15 @@ impl LockAttempt {
         if wait.holder != holder.token {
             (wait.holder, wait.since) = (holder.token, now);
         }
-        // An invalidation starts the count anew.
-        wait.loads_ended = wait.loads_ended.min(holder.loads_ended);
-        if holder.loads_ended - wait.loads_ended >= MAX_LOADS_WAITED_FOR {
+        match holder.loads_ended.cmp(&wait.loads_ended) {
+            // An invalidation starts the count anew.
+            Ordering::Less => wait.loads_waited_for = 0,
+            Ordering::Equal => {}
+            // Further ones ended while its caller was busy with other keys, and their values may have come and gone.
+            Ordering::Greater => wait.loads_waited_for += 1,
+        }
+        wait.loads_ended = holder.loads_ended;
+        if wait.loads_waited_for >= MAX_LOADS_WAITED_FOR {
             self.has_waited_enough = true;
             return false;
         }

@@ -265,6 +265,20 @@ fn a_key_loads_beside_other_processes_after_two_of_their_loads_gave_it_nothing()
 }
 
 #[test]
+fn loads_that_ended_while_its_caller_was_busy_count_as_one() {
+    let mut machine = missing(Sharing::OwnCall);
+    walk(
+        &mut machine,
+        [
+            (busy(5, 5, 0), Need::Others),
+            (Event::Recheck, Need::Copy),
+            (recalled(None, 0), Need::Lock),
+            (busy(9, 9, 0), Need::Others),
+        ],
+    );
+}
+
+#[test]
 fn patience_with_a_lock_starts_afresh_for_each_holder() {
     let mut machine = missing(Sharing::OwnCall);
     for (holder, now, steal_from) in [
