@@ -1,4 +1,4 @@
-//! The first byte of each kind of item in an address, as `docs/keys-and-values.md` lists them.
+//! The first byte of each kind of item in an address, as `docs/redis-format.md` lists them.
 
 pub const END: u8 = 0x00;
 pub const BOOL: u8 = 0x01;

@@ -7,7 +7,7 @@ use test_support::{Cluster, Server};
 
 use crate::support::{Deployment, assert_has};
 
-const MANUAL: &str = include_str!("../../../docs/on-call.md");
+const MANUAL: &str = include_str!("../../../docs/redis-format.md");
 
 fn block(language: &str) -> &'static str {
     let (_, recipe) = MANUAL

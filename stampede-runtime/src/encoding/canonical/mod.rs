@@ -2,7 +2,7 @@
 //! of another.
 //!
 //! The bytes are the same on every platform and build, and do not depend on the order in which a
-//! hash table yields its items. They are a stored format, described in `docs/keys-and-values.md`.
+//! hash table yields its items. They are a stored format, described in `docs/redis-format.md`.
 //!
 //! One serializer walks the data and bounds its depth. A [`Sink`] decides what becomes of it: the
 //! bytes of a key, a digest, a weight, or the value in a codec's format.
