@@ -149,7 +149,7 @@ fn the_live_view_follows_the_fleet_through_an_outage_and_restores_the_terminal()
         .screen_mut()
         .set_size(cells(15), cells(30));
     pty.resize(pty_process::Size::new(15, 30)).unwrap();
-    shows("and 3 more");
+    shows("and 2 more");
     shows("…");
 
     server.kill();
