@@ -54,6 +54,12 @@ fn real(connection: &mut Connection, command: &[Vec<u8>]) -> Value {
     comparable(connection.req_packed_command(&packed).unwrap())
 }
 
+fn sorted_lines(text: &[u8]) -> Vec<&[u8]> {
+    let mut lines: Vec<_> = text.split(|&byte| byte == b'\n').collect();
+    lines.sort_unstable();
+    lines
+}
+
 fn words(text: &str) -> Command {
     text.split(' ').map(Into::into).collect()
 }
@@ -145,7 +151,15 @@ impl Pair {
             .iter()
             .map(|word| word.escape_ascii().to_string())
             .collect();
-        assert_eq!(found, expected, "for {shown:?}");
+        match (&found, &expected) {
+            // A claim joins records in the order of a hash's fields, which Redis does not define.
+            (Value::BulkString(found), Value::BulkString(expected))
+                if command.contains(&b"claim".into()) =>
+            {
+                assert_eq!(sorted_lines(found), sorted_lines(expected), "for {shown:?}");
+            }
+            _ => assert_eq!(found, expected, "for {shown:?}"),
+        }
         found
     }
 }

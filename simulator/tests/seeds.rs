@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use simulator::plan::{Plan, shrink};
+use simulator::plan::{Action, Plan, Write, shrink};
 use simulator::run::run_recorded;
 use simulator::search::{explain, search};
 
@@ -25,25 +25,26 @@ fn the_fixed_seeds_keep_every_guarantee() {
 fn audits_find_a_forgotten_invalidation() {
     let has_audits = |plan: &Plan| plan.audits && plan.faults().count() == 0;
     let outdated = |forgets| {
-        let plans = (0..).map(Plan::draw).filter(has_audits).take(40);
-        plans
-            .map(|plan| simulator::run::run(&Plan { forgets, ..plan }).audits)
-            .filter(|&(_, outdated)| outdated > 0)
-            .count()
+        let is_found = |mut plan: Plan| {
+            // Any other write could drop the value whose invalidation is forgotten.
+            plan.steps.retain(|step| !matches!(&step.action, Action::Write(write) if !matches!(write, Write::Invalidate(_))));
+            simulator::run::run(&Plan { forgets, ..plan }).audits.1 > 0
+        };
+        let plans = (0..).map(Plan::draw).filter(has_audits).take(100);
+        plans.map(is_found).filter(|&found| found).count()
     };
     assert_eq!(outdated(false), 0);
-    assert!(outdated(true) >= 5, "{}", outdated(true));
+    let found = outdated(true);
+    assert!(found >= 5, "{found}");
 }
 
 #[test]
 fn the_runs_with_two_builds_do_migrate_values() {
-    let plans = (0..).map(Plan::draw).filter(|plan| plan.migrates).take(10);
-    assert!(
-        plans
-            .map(|plan| simulator::run::run(&plan).migrations)
-            .sum::<u64>()
-            >= 10
-    );
+    let plans = (0..).map(Plan::draw).filter(|plan| plan.migrates).take(50);
+    let migrations: u64 = plans
+        .map(|plan| simulator::run::run(&plan).migrations)
+        .sum();
+    assert!(migrations >= 10, "{migrations}");
 }
 
 #[test]

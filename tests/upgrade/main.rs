@@ -135,16 +135,16 @@ fn a_compressed_value_is_neither_misread_nor_replaced() {
         let server = Server::start();
         let [mut new, mut old] =
             [Build::New, Build::Released].map(|it| Peer::start(it, &server.url(), NEVER_OFFLINE));
-        assert_eq!(new.run("get", "redis", "new first", 1001), 1001);
-        assert_eq!(old.run("get", "redis", "new first", 1002), 1002);
-        assert_eq!(old.run("get", "redis", "old first", 1003), 1003);
+        assert_eq!(new.run("get", "redis", "new-first", 1001), 1001);
+        assert_eq!(old.run("get", "redis", "new-first", 1002), 1002);
+        assert_eq!(old.run("get", "redis", "old-first", 1003), 1003);
         for _ in 0..3 {
-            assert_eq!(new.run("get", "redis", "new first", 9), 1001);
-            assert_eq!(old.run("get", "redis", "new first", 9), 1002);
-            assert_eq!(new.run("get", "redis", "old first", 9), 1003);
+            assert_eq!(new.run("get", "redis", "new-first", 9), 1001);
+            assert_eq!(old.run("get", "redis", "new-first", 9), 1002);
+            assert_eq!(new.run("get", "redis", "old-first", 9), 1003);
         }
-        new.run("invalidate", "redis", "new first", NOTHING);
-        assert_eq!(old.run("get", "redis", "new first", 4), 4);
+        new.run("invalidate", "redis", "new-first", NOTHING);
+        assert_eq!(old.run("get", "redis", "new-first", 4), 4);
     });
 }
 

@@ -1,4 +1,5 @@
-//! Two builds in one program. A type's name is part of its shape, so `Value` gives another name in the older one.
+//! Two builds in one program. What a visitor expects is part of a type's shape, so that of `Value` expects something
+//! else in the older one.
 
 use std::cell::Cell;
 use std::fmt;
@@ -12,10 +13,12 @@ thread_local! {
     static IS_OLD: Cell<bool> = const { Cell::new(false) };
 }
 
-/// What the older build stores.
-#[derive(Serialize)]
-#[serde(transparent)]
-pub struct OldValue(pub Value);
+/// The older build's type, which keeps its name.
+pub mod old {
+    #[derive(serde::Serialize)]
+    #[serde(transparent)]
+    pub struct Value(pub super::Value);
+}
 
 /// Runs `declare` as that build would.
 pub fn as_old_build<T>(declare: impl FnOnce() -> T) -> T {
@@ -29,7 +32,7 @@ pub fn as_old_build<T>(declare: impl FnOnce() -> T) -> T {
     declare()
 }
 
-impl<'de> Deserialize<'de> for OldValue {
+impl<'de> Deserialize<'de> for old::Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         as_old_build(|| Deserialize::deserialize(deserializer)).map(Self)
     }
@@ -45,7 +48,7 @@ impl Serialize for Value {
 
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_newtype_struct(if IS_OLD.get() { "Old" } else { "New" }, Fields)
+        deserializer.deserialize_newtype_struct("Value", Fields)
     }
 }
 
@@ -55,7 +58,11 @@ impl<'de> Visitor<'de> for Fields {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value")
+        f.write_str(if IS_OLD.get() {
+            "an old value"
+        } else {
+            "a value"
+        })
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(

@@ -11,7 +11,7 @@ use stampede::{Cache, Errors, Origin, Rules};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
-use super::builds::{OldValue, as_old_build};
+use super::builds::{as_old_build, old};
 use super::recorder::{self, Open};
 use super::{body, environment, origin, server};
 use crate::history::{Answer, CallOf, Failure, ProcessId, Source, Value};
@@ -152,7 +152,7 @@ impl Process {
                 (false, _) => builder.build(),
                 (true, 0) => as_old_build(|| builder.build()),
                 (true, _) => {
-                    builder.build_migrating_from(|old: Option<OldValue>| old.map(|it| it.0))
+                    builder.build_migrating_from(|value: Option<old::Value>| value.map(|it| it.0))
                 }
             };
             function.expect("the rules are valid")
