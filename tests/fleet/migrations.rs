@@ -272,3 +272,35 @@ async fn a_type_whose_change_the_shape_does_not_show_is_migrated_too() {
     old_row(&fleet.node().await).await;
     assert_eq!(row(&fleet.node().await).await.rest.height, 7);
 }
+
+#[tokio::test]
+async fn invalidate_if_on_a_copy_of_the_old_build_ends_the_value_of_the_new_one() {
+    #[cached(ttl = "1h", name = "token", cache = node.cache, skip(node), entry = old_token_entry)]
+    async fn old_token(node: &Node) -> u32 {
+        node.origin.read().await.unwrap()
+    }
+
+    #[cached(ttl = "1h", name = "token", cache = node.cache, skip(node))]
+    async fn new_token(node: &Node) -> u64 {
+        node.origin.read().await.unwrap().into()
+    }
+
+    let fleet = Fleet::start();
+    let (old, new) = (fleet.node().await, fleet.node().await);
+    old_token(&old).await;
+    // A load under `migrate_from` also takes the old value out of Redis, and leaves its copies.
+    fleet
+        .server
+        .command(&format!("DEL {}", fleet.entry_keys()[0]));
+    new_token(&new).await;
+    let row = fleet.origin.write();
+    assert_eq!(
+        old_token_entry(&old).invalidate_if(|_| true).await,
+        Ok(true)
+    );
+    new.catch_up_with(&old).await;
+    assert_eq!(
+        (new_token(&new).await, fleet.origin.loads()),
+        (row.into(), 3)
+    );
+}

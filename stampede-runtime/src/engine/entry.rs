@@ -146,6 +146,11 @@ pub async fn invalidate_if(
             take_copy_if(call, test);
             return Ok(false);
         }
+        // Another build may have the value in its own variant. This comes first, since nothing may be awaited
+        // between taking the copy and announcing that: the announcement would void the load that replaces it.
+        if redis_answered && copies::recall(call).is_some_and(|copy| test(&copy.value)) {
+            redis_answered = redis.delete_other_variants(&call.entry_key(0)).await;
+        }
     }
     if call.mode == Mode::Bypass || !take_copy_if(call, test) {
         if call.redis().is_some() && !redis_answered {

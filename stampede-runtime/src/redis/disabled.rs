@@ -78,6 +78,7 @@ unreachable_methods! {
         fn read(&[EntryKey<'_>], Option<Duration>) -> Ready<Option<Vec<Option<Stored>>>>;
         fn get_or_lock(&[LockRequest<'_>]) -> Ready<Vec<LockReply>>;
         fn commit(Vec<Commit>, &(dyn Fn(usize) -> bool + Sync)) -> Ready<Vec<Committed>>;
+        fn delete_other_variants(&EntryKey<'_>) -> Ready<bool>;
         fn delete_if(&EntryKey<'_>, Token) -> Ready<Option<bool>>;
         fn request_permits(Digest, PermitRequest) -> Ready<Option<PermitGrant>>;
         fn pause(Digest, Duration) -> ();

@@ -17,6 +17,7 @@ use crate::redis::{EntryKey, Redis, Stored};
 
 static READ: Script = script!("read.lua");
 static DELETE_IF: Script = script!(record, "delete_if.lua");
+static DELETE_OTHERS: Script = script!(record, "delete_others.lua");
 
 /// How long one reading of a single server's clock is used.
 const CLOCK_REUSE: Duration = Duration::from_millis(100);
@@ -135,6 +136,13 @@ impl Redis {
                 .await
                 .pop()?,
         )
+    }
+
+    /// Deletes what other builds have in the entry. `false` if Redis does not answer.
+    pub async fn delete_other_variants(&self, entry: &EntryKey<'_>) -> bool {
+        let key = self.connection.keys.entry(entry.function, entry.address);
+        let request = Request::script(&DELETE_OTHERS, &[key]).arg(entry.variant.to_string());
+        self.connection.request(Class::Call, vec![request]).await[0].is_ok()
     }
 
     /// How long a version must last for a load that begins now, and whose value is kept for `life`.
