@@ -25,9 +25,6 @@ struct Arguments {
     /// How many seeds to run.
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
     seeds: u64,
-    /// The distance between two seeds.
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    step: u64,
     /// Leaves these faults out of each run.
     #[arg(long, value_name = "FAULTS", value_delimiter = ',')]
     without: Vec<FaultKind>,
@@ -67,7 +64,7 @@ fn main() -> ExitCode {
         .or(std::thread::available_parallelism().ok())
         .map_or(1, NonZeroUsize::get);
     let (seeds, began) = (
-        (0..arguments.seeds).map(|it| arguments.from.wrapping_add(it.wrapping_mul(arguments.step))),
+        (0..arguments.seeds).map(|it| arguments.from.wrapping_add(it)),
         Instant::now(),
     );
     let mut failures = search(seeds, threads, draw);

@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 
+use smallvec::SmallVec;
+
 /// The first 128 bits of a BLAKE3 hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Digest(pub [u8; 16]);
@@ -25,7 +27,7 @@ impl Digest {
     /// Digests a list. Each part is preceded by its length, so two lists never run together.
     pub fn of(parts: &[&[u8]]) -> Self {
         // For a few bytes, one call is faster than a hasher that is fed in parts.
-        let mut input = Vec::with_capacity(parts.iter().map(|part| 4 + part.len()).sum());
+        let mut input = SmallVec::<[u8; 128]>::new();
         for part in parts {
             input.extend_from_slice(&(part.len() as u32).to_le_bytes());
             input.extend_from_slice(part);

@@ -34,6 +34,12 @@ pub(crate) enum KeyRef<'a> {
     Long([u8; 2], &'a [u8]),
 }
 
+/// A key whose hash has been worked out, for its shard and for its place there.
+pub(super) struct HashedKey<'a> {
+    pub hash: u64,
+    key: KeyRef<'a>,
+}
+
 /// Finds a key by its hash alone, which is all that the eviction queues store.
 pub(super) struct KeyHash(pub u64);
 
@@ -94,7 +100,15 @@ impl Default for MapKey {
     }
 }
 
-impl KeyRef<'_> {
+impl<'a> KeyRef<'a> {
+    #[inline]
+    pub(super) fn hashed(self) -> HashedKey<'a> {
+        HashedKey {
+            hash: self.hash_value(),
+            key: self,
+        }
+    }
+
     #[inline]
     pub(super) fn hash_value(self) -> u64 {
         static STATE: LazyLock<HashSeed> = LazyLock::new(Default::default);
@@ -112,16 +126,16 @@ impl KeyRef<'_> {
     }
 }
 
-impl Hash for KeyRef<'_> {
+impl Hash for HashedKey<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.hash_value());
+        hasher.write_u64(self.hash);
     }
 }
 
 impl Hash for MapKey {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.as_ref().hash(hasher);
+        hasher.write_u64(self.as_ref().hash_value());
     }
 }
 
@@ -131,14 +145,14 @@ impl Hash for KeyHash {
     }
 }
 
-impl Equivalent<MapKey> for KeyRef<'_> {
+impl Equivalent<MapKey> for HashedKey<'_> {
     #[inline]
     fn equivalent(&self, key: &MapKey) -> bool {
-        match (*self, key) {
-            (Self::Short(a, b, c), MapKey::Short(x, y, z)) => {
+        match (self.key, key) {
+            (KeyRef::Short(a, b, c), MapKey::Short(x, y, z)) => {
                 (a ^ x) | (b ^ y) | (c.get() ^ z.get()) == 0
             }
-            (Self::Long(function, bytes), MapKey::Long(whole)) => {
+            (KeyRef::Long(function, bytes), MapKey::Long(whole)) => {
                 whole.strip_prefix(&function) == Some(bytes)
             }
             _ => false,
@@ -186,7 +200,7 @@ mod tests {
                     let mut key = Key::new();
                     key.address(&text);
                     let owned = MapKey::new(function, &key);
-                    let borrowed = MapKey::borrow(function, &key).unwrap();
+                    let borrowed = MapKey::borrow(function, &key).unwrap().hashed();
                     assert!(borrowed.equivalent(&owned), "{text:?}");
                     assert!(
                         !seen.iter().any(|other| borrowed.equivalent(other)),

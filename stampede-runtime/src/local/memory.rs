@@ -1,17 +1,17 @@
-//! The copies of all functions, in one map under one limit.
+//! The copies of all functions, under one limit.
 //!
 //! Reads take no lock. Every change happens under the lock of the eviction queues, which keeps the
 //! count of bytes exact. The map frees an item only when the last guard that could see it is
 //! dropped, and each guard here outlives the lock, so a value's `Drop` never runs under it.
 
 use std::hash::BuildHasherDefault;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use papaya::{Guard, LocalGuard};
+use seize::{Collector, Guard, LocalGuard};
 
 use super::eviction::{QueueEntry, Queues};
-use super::key::{KeyHash, KeyRef, PassThrough};
+use super::key::{HashedKey, KeyHash, KeyRef, PassThrough};
 use super::{CachedItem, Invalidations, MapKey, NewItem};
 use crate::base::clock::Time;
 use crate::base::sync::locked;
@@ -30,8 +30,16 @@ const HEAVY: u32 = 16 * 1024;
 /// An item is looked at this often, in case it was invalidated or replaced by a shorter-lived one.
 const ROUTINE_CHECK: Duration = Duration::from_secs(30);
 
+/// A map whose keys come and go replaces its table again and again, and glibc keeps the largest that each
+/// thread has freed. So the keys are spread over this many maps, whose tables are small.
+const SHARDS: usize = 32;
+
+type Shard = papaya::HashMap<MapKey, CachedItem, BuildHasherDefault<PassThrough>>;
+
 pub(crate) struct Memory {
-    map: papaya::HashMap<MapKey, CachedItem, BuildHasherDefault<PassThrough>>,
+    shards: [Shard; SHARDS],
+    /// Frees what is removed from any shard.
+    collector: Arc<Collector>,
     limit: usize,
     queues: Mutex<Queues>,
 }
@@ -43,8 +51,16 @@ fn tick(time: Time) -> u32 {
 
 impl Memory {
     pub fn new(limit: usize) -> Self {
+        let collector = Arc::new(Collector::new());
+        let shard = |_| {
+            let builder = papaya::HashMap::builder().hasher(BuildHasherDefault::new());
+            // A small table is copied in a moment, and the old one is then freed. Reads never wait for that.
+            let builder = builder.resize_mode(papaya::ResizeMode::Blocking);
+            builder.shared_collector(collector.clone()).build()
+        };
         Self {
-            map: papaya::HashMap::default(),
+            shards: std::array::from_fn(shard),
+            collector,
             limit,
             queues: Mutex::default(),
         }
@@ -62,7 +78,9 @@ impl Memory {
         key: KeyRef<'_>,
         read: impl FnOnce(&CachedItem) -> Option<T>,
     ) -> Option<T> {
-        self.map.get(&key, &self.map.guard()).and_then(read)
+        let key = key.hashed();
+        let shard = self.shard(key.hash);
+        shard.get(&key, &shard.guard()).and_then(read)
     }
 
     /// Keeps a value, unless it has been invalidated or a later load's is there. `false` if it could
@@ -77,8 +95,9 @@ impl Memory {
             return false;
         }
 
-        let (guard, mut queues) = self.lock();
-        let old = self.map.get(key, &guard);
+        let hashed @ HashedKey { hash, .. } = key.as_ref().hashed();
+        let ((guard, mut queues), shard) = (self.lock(), self.shard(hash));
+        let old = shard.get(&hashed, &guard);
         // Checked under the lock, or an invalidated item could replace its own successor.
         if invalidations
             .effect(new.cached.checked, new.scopes)
@@ -95,12 +114,11 @@ impl Memory {
             None => {
                 let expiry = &new.cached.expiry;
                 let due = tick(expiry.kept.min(expiry.loaded + ROUTINE_CHECK));
-                let hash = key.as_ref().hash_value();
                 queues.admit(QueueEntry { hash, weight, due });
             }
         }
         queues.bytes += weight as usize;
-        self.map.insert(key.clone(), item, &guard);
+        shard.insert(key.clone(), item, &guard);
 
         // A replaced item may be the only one that this thread frees for a long time.
         let mut flush = old.is_some();
@@ -118,12 +136,13 @@ impl Memory {
 
     /// Drops the key's value, unless a load later than that of `newer` stored it.
     pub fn remove(&self, key: &MapKey, newer: &NewItem<'_>, invalidations: &Invalidations) {
+        let shard = self.shard(key.as_ref().hash_value());
         let (guard, mut queues) = self.lock();
-        if let Some(old) = self.map.get(key, &guard)
+        if let Some(old) = shard.get(key, &guard)
             && !outranks(old, newer, invalidations)
         {
             queues.bytes -= old.weight as usize;
-            self.map.insert(key.clone(), old.tombstone(), &guard);
+            shard.insert(key.clone(), old.tombstone(), &guard);
             drop(queues);
             guard.flush();
         }
@@ -155,7 +174,9 @@ impl Memory {
             if !all && slot.due > current {
                 return None;
             }
-            let found = self.map.get_key_value(&KeyHash(slot.hash), &guard);
+            let found = self
+                .shard(slot.hash)
+                .get_key_value(&KeyHash(slot.hash), &guard);
             let end = found.map_or(now, |(key, item)| end(key, item));
             slot.due = tick(end.min(now + ROUTINE_CHECK));
             (end <= now).then(|| self.remove_if(slot.hash, &guard, |_| true))?
@@ -169,7 +190,13 @@ impl Memory {
     /// in this order, so that it is also dropped last.
     fn lock(&self) -> (LocalGuard<'_>, MutexGuard<'_, Queues>) {
         let queues = locked(self.queues.lock());
-        (self.map.guard(), queues)
+        (self.collector.enter(), queues)
+    }
+
+    /// It goes by bits that the map itself does not use.
+    #[inline]
+    fn shard(&self, hash: u64) -> &Shard {
+        &self.shards[(hash >> 48) as usize % SHARDS]
     }
 
     /// The weight that was freed, or `None` if the item stays.
@@ -180,7 +207,7 @@ impl Memory {
         test: impl Fn(&CachedItem) -> bool,
     ) -> Option<u32> {
         let removed = self
-            .map
+            .shard(hash)
             .remove_if(&KeyHash(hash), |_, item| test(item), guard);
         Some(removed.ok()?.map_or(0, |(_, item)| item.weight))
     }

@@ -1,9 +1,11 @@
 //! Waiting for the loads of other callers and processes, unless they are waiting for this call.
 
 use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tracing::Instrument;
@@ -48,35 +50,29 @@ pub async fn wait(slots: &mut [Slot], caller: &mut Caller, admitted: &mut Option
     } else {
         caller.deadline()
     };
-    let (call, cycle, locks) = (
-        caller.call.clone(),
-        until_cycle(slots, caller),
-        wait_for_locks(slots, caller),
-    );
-    let release_permit = async {
-        if admitted.is_some() {
-            call.engine.settings.clock.sleep(PERMIT_KEPT).await;
+    let call = caller.call.clone();
+    let clock = &call.engine.settings.clock;
+    let span = tracing::debug_span!(target: "stampede", "wait", function = &*call.function().name, key = %call.address);
+    // There may be many thousands of waiters, and most wait for a flight alone. So the other futures are
+    // boxed where they are needed, and this one is pinned, which keeps it from being held twice.
+    let (cycle, locks) = (until_cycle(slots, caller), wait_for_locks(slots, caller));
+    let release_permit = admitted.is_some().then(|| {
+        Box::pin(async {
+            clock.sleep(PERMIT_KEPT).await;
             *admitted = None;
-        }
-        pending().await
-    };
+            pending().await
+        })
+    });
     let news = async {
         tokio::select! {
             biased;
-            never = release_permit => never,
+            Some(never) = OptionFuture::from(release_permit) => never,
             () = wait_for_flights(slots) => false,
-            () = cycle => false,
-            may_be_cycle = locks => may_be_cycle,
+            Some(()) = OptionFuture::from(cycle) => false,
+            Some(may_be_cycle) = OptionFuture::from(locks) => may_be_cycle,
         }
     };
-    let span = tracing::debug_span!(target: "stampede", "wait", function = &*call.function().name, key = %call.address);
-    let news = call
-        .engine
-        .settings
-        .clock
-        .until(deadline, news)
-        .instrument(span)
-        .await;
+    let news = clock.until(deadline, pin!(news)).instrument(span).await;
     shared_since.inspect(|&since| caller.note_run(call.now().since(since), true));
     match news {
         None => {
@@ -102,6 +98,12 @@ pub async fn wait(slots: &mut [Slot], caller: &mut Caller, admitted: &mut Option
 
 /// Returns when a key that waits in a flight has something to do, or all are answered and none is blocked.
 async fn wait_for_flights(slots: &mut [Slot]) {
+    if let [slot] = slots
+        && awaited(slot).is_some()
+    {
+        wait_for_flight(slot).await;
+        return;
+    }
     let is_blocked = slots.iter().any(|slot| slot.machine.is_blocked());
     let waiting = slots.iter_mut().filter(|slot| awaited(slot).is_some());
     let mut waits: FuturesUnordered<_> = waiting.map(wait_for_flight).collect();
@@ -172,50 +174,34 @@ fn leave_cycles(slots: &mut [Slot], caller: &Caller) -> bool {
 }
 
 /// Resolves when a later call has closed a cycle.
-fn until_cycle(slots: &[Slot], caller: &Caller) -> impl Future<Output = ()> + use<> {
+fn until_cycle(slots: &[Slot], caller: &Caller) -> Option<BoxFuture<'static, ()>> {
     let flights: Vec<_> = slots.iter().filter_map(breakable).cloned().collect();
-    let (outer, call) = (
-        caller.outer().filter(|_| !flights.is_empty()).cloned(),
-        caller.call.clone(),
-    );
-    async move {
-        let Some(outer) = outer else {
-            return pending().await;
-        };
+    let outer = caller.outer().filter(|_| !flights.is_empty())?.clone();
+    let call = caller.call.clone();
+    Some(Box::pin(async move {
         let due = |held_up: &_| match flights.iter().any(|flight| flight.is_among(held_up)) {
             true => Time::MIN,
             false => Time::MAX,
         };
         outer.until(&call.engine.settings.clock, due).await;
-    }
+    }))
 }
 
 /// Resolves when a lock that a key is blocked on may have been released, or with `true` when it may be in a cycle.
 ///
 /// What another process waits for cannot be seen. But a cycle needs a run of several items, so only a call that
 /// holds up such a run stops waiting, once that run has lasted `cycle_wait`.
-fn wait_for_locks(slots: &[Slot], caller: &Caller) -> impl Future<Output = bool> + use<> {
+fn wait_for_locks(slots: &[Slot], caller: &Caller) -> Option<BoxFuture<'static, bool>> {
     let blocked = || slots.iter().filter(|slot| slot.machine.is_blocked());
     let waits = blocked().filter_map(|slot| slot.machine.attempt.wait);
     let first = waits.map(|it| (it.since, it.until, it.wakeups, it.polls));
-    let first = first.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1), a.2.min(b.2), a.3.min(b.3)));
-    let waiting = caller.call.engine.redis.as_ref().zip(first).map(
-        |(redis, (since, until, wakeups, polls))| {
-            let listener = redis.listen(blocked().map(|slot| slot.call.address).collect(), wakeups);
-            (
-                listener,
-                caller.as_leader_of(blocked().filter_map(Slot::flight)),
-                since,
-                until,
-                polls,
-            )
-        },
-    );
+    let (since, until, wakeups, polls) =
+        first.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1), a.2.min(b.2), a.3.min(b.3)))?;
     let call = caller.call.clone();
-    async move {
-        let Some((listener, leader, since, until, polls)) = waiting else {
-            return pending().await;
-        };
+    let listener = (call.engine.redis.as_ref()?)
+        .listen(blocked().map(|slot| slot.call.address).collect(), wakeups);
+    let leader = caller.as_leader_of(blocked().filter_map(Slot::flight));
+    Some(Box::pin(async move {
         let settings = &call.engine.settings;
         let due = |held_up: &WaitingLoads| match held_up
             .iter()
@@ -230,5 +216,5 @@ fn wait_for_locks(slots: &[Slot], caller: &Caller) -> impl Future<Output = bool>
             () = leader.until(&settings.clock, due) => true,
             () = listener.wait(until.since(call.now()), polls) => false,
         }
-    }
+    }))
 }
