@@ -48,6 +48,18 @@ async fn a_writer_that_is_killed_in_its_commit_is_finished_by_a_running_process_
         let fleet = Fleet::start();
         let reader = fleet.node().await;
         assert_eq!(get(&reader, Tier::Both, keys - 1).await, 1);
+        // What the record does not name stays.
+        let name = if keys == 1 { "row" } else { "other" };
+        let others = reader
+            .cache
+            .function::<u32, u32>(name, Rules::new(HOUR))
+            .build()
+            .unwrap();
+        others
+            .key(&keys)
+            .get(async || Ok::<_, Down>(7))
+            .await
+            .unwrap();
         let mut writer = Worker::start(&format!("{} {keys}", fleet.server.url()));
         writer.hear("committing");
         fleet.origin.write();
@@ -67,7 +79,10 @@ async fn a_writer_that_is_killed_in_its_commit_is_finished_by_a_running_process_
             continue;
         }
         eventually("its record is gone", async || records(&fleet) == 0).await;
-        assert_eq!(fleet.origin.loads(), 2);
+        assert_eq!(
+            (others.key(&keys).entry().peek().await, fleet.origin.loads()),
+            (Some(7), 2)
+        );
     }
 }
 
@@ -97,6 +112,43 @@ async fn a_write_that_goes_on_holds_only_its_record_and_one_that_ends_leaves_non
     other.cache.catch_up().await.unwrap();
     assert_eq!(get(&other, Tier::Both, 0).await, 2);
     eventually("its record is gone", async || records(&fleet) == 0).await;
+}
+
+#[tokio::test]
+async fn a_write_with_no_rival_stores_its_value_for_every_process() {
+    for lag in [Duration::ZERO, LEASE] {
+        let fleet = Fleet::start();
+        let start = || fleet.node_with(builder(&fleet.server.url()).replica_lag(lag));
+        let (writer, reader) = (start().await, start().await);
+        let write = writer.cache.write().set(entry(&writer, Tier::Both, 0), 9);
+        write.run(async { Ok::<_, Down>(()) }).await.unwrap();
+        assert_eq!(
+            (get(&reader, Tier::Both, 0).await, fleet.origin.loads()),
+            (9, 0)
+        );
+    }
+}
+
+#[tokio::test]
+async fn invalidate_if_on_a_copy_spares_the_load_that_another_process_has_begun() {
+    let fleet = Fleet::start();
+    let (holder, loader) = (fleet.node().await, fleet.node().await);
+    get(&holder, Tier::Both, 0).await;
+    fleet
+        .server
+        .command(&format!("DEL {}", fleet.entry_keys()[0]));
+    let mut hold = fleet.origin.hold_next_load();
+    let invalidate = async {
+        hold.reached().await;
+        let entry = entry(&holder, Tier::Both, 0);
+        let taken = join_all([(); 2].map(|()| entry.invalidate_if(|_| true))).await;
+        assert_eq!(taken.iter().filter(|it| **it == Ok(true)).count(), 1);
+        assert_eq!(fleet.entry_keys().len(), 1);
+        hold.release();
+    };
+    tokio::join!(get(&loader, Tier::Both, 0), invalidate);
+    get(&holder, Tier::Both, 0).await;
+    assert_eq!(fleet.origin.loads(), 2);
 }
 
 #[tokio::test]

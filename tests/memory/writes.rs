@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use futures_util::future::join_all;
-use stampede::{Cache, after_write, cached, refreshed, testing};
+use stampede::{Cache, Rules, after_write, cached, refreshed, testing};
 use tokio::time::sleep;
 
 use crate::support::{ms, pass, secs, start};
@@ -207,4 +207,54 @@ async fn refreshed_reaches_inner_values_and_shares_no_load_that_does_not() {
     assert_eq!((first, second, deep), (0, 0, 1));
     assert_eq!((row(&db).await, page(&db).await, db.loads()), (Ok(1), 1, 2));
     assert_eq!(refreshed(row_entry().peek()).await, Some(1));
+}
+
+#[tokio::test]
+async fn each_entry_of_a_write_is_set_or_invalidated_in_its_own_cache() {
+    let caches = [(); 3].map(|()| Cache::default());
+    let [own, set, invalidated] = caches.each_ref().map(|cache| {
+        let rows = cache.function::<u32, u32>("row", Rules::new(secs(3600)));
+        rows.build().unwrap()
+    });
+    for rows in [&own, &set, &invalidated] {
+        rows.key(&0).get(async || Ok::<_, ()>(1)).await.unwrap();
+    }
+    let entries = [&own, &set, &invalidated].map(|rows| rows.key(&0).entry());
+    let write = caches[0].write().set(&entries[1], 2).entry(&entries[2]);
+    assert_eq!(format!("{write:?}"), "Write { targets: 2, .. }");
+    write.run(async { Ok::<_, ()>(()) }).await.unwrap();
+    assert_eq!(
+        join_all(entries.iter().map(|it| it.peek())).await,
+        [Some(1), Some(2), None]
+    );
+
+    caches[0]
+        .write()
+        .set(&entries[0], 3)
+        .set(&entries[1], 4)
+        .run(async { Ok::<_, ()>(()) })
+        .await
+        .unwrap();
+    assert_eq!(
+        (entries[0].peek().await, entries[1].peek().await),
+        (Some(3), Some(4))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn invalidate_if_leaves_a_value_that_fails_its_test_and_takes_one_that_passes_once() {
+    let (_cache, db) = (testing::fresh(), Database::default());
+    assert_eq!(page_entry().invalidate_if(|_| true).await, Ok(false));
+    page(&db).await;
+    assert_eq!(
+        page_entry().invalidate_if(|page| *page == 9).await,
+        Ok(false)
+    );
+    assert_eq!(page_entry().peek().await, Some(0));
+    for is_first in [true, false] {
+        assert_eq!(
+            page_entry().invalidate_if(|page| *page == 0).await,
+            Ok(is_first)
+        );
+    }
 }

@@ -44,7 +44,9 @@ pub fn check(facts: &Facts, report: Report) {
                 .iter()
                 .all(|(_, it)| it.end().ms + facts.slack < facts.first_run(first).began.ms);
             if first.end() < facts.first_run(second).began && ran_alone {
-                if key.is_still_fresh(first, second) {
+                // A second leader may have looked for a value just before the first had one.
+                let was_beside = key.locked_from(second) <= first.end().ms && key.may_overlap(first, second);
+                if key.is_still_fresh(first, second) && !was_beside {
                     complain(
                         Rule::NeedlessLoad,
                         format!("though the value of load {earlier} was fresh"),

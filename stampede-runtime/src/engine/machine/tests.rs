@@ -324,6 +324,103 @@ fn a_key_in_a_cycle_loads_alone_and_without_the_lock() {
     assert!(machine.sharing() == Sharing::Alone && machine.attempt.bypasses());
 }
 
+#[test]
+fn a_key_that_is_blocked_in_a_cycle_looks_again_and_then_ignores_the_lock() {
+    let mut machine = missing(Sharing::OwnCall);
+    walk(
+        &mut machine,
+        [(busy(1, 0, 0), Need::Others), (Event::Cycle, Need::Copy)],
+    );
+    assert!(machine.attempt.bypasses());
+}
+
+#[test]
+fn a_blocked_key_asks_again_when_the_lease_ends_and_within_half_its_patience() {
+    let mut machine = missing(Sharing::OwnCall);
+    for (polls, (now, lease, until)) in (1..).zip([(0, 2, 2), (2, 60, 17), (17, 60, 30)]) {
+        let holder = Holder {
+            token: Token(1),
+            loads_ended: 0,
+            lease_left: Duration::from_secs(lease),
+        };
+        machine.step(Event::Busy(Busy {
+            holder,
+            wakeups: 0,
+            now: at(now),
+            patience: PATIENCE,
+        }));
+        let wait = machine.attempt.wait.unwrap();
+        assert_eq!((wait.until, wait.polls), (at(until), polls));
+        walk(
+            &mut machine,
+            [
+                (Event::Recheck, Need::Copy),
+                (recalled(None, now), Need::Lock),
+            ],
+        );
+    }
+}
+
+#[test]
+fn loads_that_ended_while_a_key_was_queued_do_not_count_as_waited_for() {
+    let mut machine = missing(Sharing::OwnCall);
+    let look_again = || {
+        [
+            (Event::Recheck, Need::Copy),
+            (recalled(None, 0), Need::Lock),
+        ]
+    };
+    for ended in [5, 6] {
+        walk(&mut machine, [(busy(ended, ended, 0), Need::Others)]);
+        walk(&mut machine, look_again());
+    }
+    walk(
+        &mut machine,
+        [
+            (Event::Granted(None), Need::Load),
+            (Event::NotNow, Need::Permit),
+        ],
+    );
+    walk(&mut machine, look_again());
+    walk(&mut machine, [(busy(7, 7, 0), Need::Others)]);
+}
+
+#[test]
+fn a_key_that_was_handed_too_old_a_value_remembers_that() {
+    let mut machine = Machine::new(None, Sharing::OwnCall);
+    for needs_younger in [true, false] {
+        machine.step(Event::Outdated { needs_younger });
+        assert!(machine.needs_younger);
+    }
+}
+
+#[test]
+fn a_failed_key_fails_its_call_before_any_other_key_goes_on() {
+    let mut machine = missing(Sharing::OwnCall);
+    let result = Err((CallFailure::Own(None), Dependencies::default()));
+    machine.step(Event::Answered(Answer {
+        result,
+        source: Source::Load,
+    }));
+    assert!(machine.need() < Need::Flight);
+}
+
+#[test]
+fn a_value_that_is_due_for_a_refresh_is_no_hit_to_audit() {
+    let mut machine = Machine::new(None, Sharing::OwnCall);
+    walk(
+        &mut machine,
+        [
+            (Event::Led, Need::Copy),
+            (recalled(Some(value(0)), 5), Need::Nothing),
+        ],
+    );
+    assert!(machine.hit().is_some());
+    let mut machine = refresh();
+    walk(&mut machine, [(Event::NotNow, Need::Nothing)]);
+    assert!(machine.hit().is_none());
+}
+
 fn any_event(random: &mut fastrand::Rng) -> Event {
     let (now, loaded) = (random.u64(..40), random.u64(..10));
     match random.u8(..17) {

@@ -152,3 +152,22 @@ fn a_rival_is_not_hidden_by_later_changes_of_ones_own_or_by_a_rotation() {
     assert!(has_rivals(before, Time::MAX) && has_rivals(between, at(5)));
     assert!(!has_rivals(between, at(6)));
 }
+
+#[test]
+fn a_gap_during_a_write_may_hide_a_rival() {
+    let table = table();
+    let scopes = Scopes {
+        address: scope(3),
+        function: scope(2),
+        tags: &[],
+        dependencies: &[],
+    };
+    let rivals = Rivals {
+        author: Author::here(),
+        operations_since: table.snapshot(),
+        tasks_since: Time::MAX,
+    };
+    assert!(!table.has_rivals(scopes, rivals));
+    table.note_gap(at(6));
+    assert!(table.has_rivals(scopes, rivals));
+}
