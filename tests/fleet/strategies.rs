@@ -202,3 +202,32 @@ async fn a_negative_ttl_of_zero_shares_nothing() {
         assert_eq!(fleet.origin.loads(), loads);
     }
 }
+
+#[tokio::test]
+async fn a_caller_whose_value_ended_while_redis_was_silent_shares_its_load_with_later_callers() {
+    let fleet = Fleet::start();
+    let proxy = test_support::Proxy::start(fleet.server.port(), 0);
+    let builder = crate::support::builder(&proxy.url()).redis_timeout(Duration::from_secs(1));
+    let node = fleet.node_with(builder).await;
+    let rows = node.function(
+        stampede::Tier::Both,
+        stampede::Rules::new(Duration::from_millis(20)),
+    );
+    let get = || rows.key(&0).get(|| node.origin.read());
+
+    let mut first_load = fleet.origin.hold_next_load();
+    let others = async {
+        first_load.reached().await;
+        proxy.silence(true);
+        first_load.release();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let mut second_load = fleet.origin.hold_next_load();
+        let third = async {
+            second_load.reached().await;
+            tokio::join!(biased; get(), async { second_load.release() }).0
+        };
+        tokio::try_join!(get(), third)
+    };
+    tokio::try_join!(get(), others).unwrap();
+    assert_eq!(fleet.origin.loads(), 2);
+}

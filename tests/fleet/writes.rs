@@ -112,6 +112,8 @@ async fn a_write_that_goes_on_holds_only_its_record_and_one_that_ends_leaves_non
     other.cache.catch_up().await.unwrap();
     assert_eq!(get(&other, Tier::Both, 0).await, 2);
     eventually("its record is gone", async || records(&fleet) == 0).await;
+    tokio::time::sleep(LEASE / 2).await;
+    assert_eq!(records(&fleet), 0);
 }
 
 #[tokio::test]
@@ -126,7 +128,45 @@ async fn a_write_with_no_rival_stores_its_value_for_every_process() {
             (get(&reader, Tier::Both, 0).await, fleet.origin.loads()),
             (9, 0)
         );
+        eventually("its record is gone", async || records(&fleet) == 0).await;
     }
+}
+
+#[tokio::test]
+async fn a_write_takes_its_value_back_for_a_rival_whose_message_has_not_come() {
+    let fleet = Fleet::start();
+    let ((late, proxy), rival) = (fleet.proxied_node().await, fleet.node().await);
+    proxy.delay_messages(Duration::from_secs(1));
+    let commit = async {
+        let write = rival.cache.write().set(entry(&rival, Tier::Redis, 0), 2);
+        write.run(async { Ok::<_, Down>(()) }).await
+    };
+    late.cache
+        .write()
+        .set(entry(&late, Tier::Redis, 0), 1)
+        .run(commit)
+        .await
+        .unwrap();
+    assert_eq!(entry(&rival, Tier::Redis, 0).peek().await, None);
+}
+
+#[tokio::test]
+async fn a_process_that_cannot_reach_redis_takes_every_load_for_one_after_a_write() {
+    let mut fleet = Fleet::start();
+    let node = fleet
+        .node_with(builder(&fleet.server.url()).replica_lag(Duration::from_millis(1)))
+        .await;
+    let rows = node.function(Tier::Both, Rules::new(HOUR));
+    let is_after_write = async || {
+        let key = fastrand::u64(..);
+        rows.key(&key)
+            .get(async || Ok::<_, Down>(after_write().into()))
+            .await
+            == Ok(1)
+    };
+    eventually("it knows of no write", async || !is_after_write().await).await;
+    fleet.server.kill();
+    assert!(is_after_write().await);
 }
 
 #[tokio::test]

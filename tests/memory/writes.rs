@@ -179,6 +179,19 @@ async fn under_replica_lag_an_old_row_ends_with_the_lag_and_a_hot_key_loads_twic
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_row_that_is_first_loaded_late_in_the_lag_is_kept_until_that_ends() {
+    let _cache = testing::fresh_from(Cache::builder().replica_lag(ms(300))).unwrap();
+    let db = Database::default();
+    db.commit_with_lag(1);
+    row_entry().invalidate().await.unwrap();
+    for expected in [0, 0, 1] {
+        sleep(ms(100)).await;
+        assert_eq!(row(&db).await, Ok(expected));
+    }
+    assert_eq!(db.loads(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_later_write_does_not_lengthen_the_life_of_a_row_that_lacks_an_earlier_one() {
     let _cache = testing::fresh_from(Cache::builder().replica_lag(ms(300))).unwrap();
     let db = Database::default();

@@ -45,7 +45,8 @@ pub fn check(facts: &Facts, report: Report) {
                 .all(|(_, it)| it.end().ms + facts.slack < facts.first_run(first).began.ms);
             if first.end() < facts.first_run(second).began && ran_alone {
                 // A second leader may have looked for a value just before the first had one.
-                let was_beside = key.locked_from(second) <= first.end().ms && key.may_overlap(first, second);
+                let was_beside =
+                    key.locked_from(second) <= first.end().ms && key.may_overlap(first, second);
                 if key.is_still_fresh(first, second) && !was_beside {
                     complain(
                         Rule::NeedlessLoad,
@@ -111,6 +112,10 @@ impl KeyFacts<'_> {
         let has_waited_enough = first.process != second.process
             && facts.loads_of(self.key).filter(has_ended).count() >= 2
             && (self.is_written(asked, until) || facts.is_disturbed(asked, until));
+        // Once a later load has stored, this one cannot, and its lock ends with that value.
+        let is_superseded = facts.loads_of(self.key).any(|(_, load)| {
+            first.began < load.began && load.end() < second.began && self.is_kept(load)
+        });
         let has_own_flights = first.process != second.process || function.tier == Tier::Redis;
 
         !facts.is_for_a_read(first)
@@ -122,6 +127,7 @@ impl KeyFacts<'_> {
             || is_recursive
             || may_be_in_cycle
             || has_waited_enough
+            || is_superseded
             || self.is_written(from, until)
             || facts.loads_of(self.key).any(came_to_nothing)
     }

@@ -210,7 +210,12 @@ impl<'a> Group<'a> {
 
     fn longest_idle(&self, call: &Call, from: Millis, until: Millis) -> Millis {
         let (facts, processes) = (self.facts, self.facts.plan.processes as Millis);
-        let mut limit = facts.slack + 2 * self.spacing * processes;
+        // A call that is answered while it queues has used up its turn of a rate.
+        let answered = facts
+            .calls()
+            .filter(|(_, it)| it.end().ms == from && it.began.ms < from)
+            .count() as Millis;
+        let mut limit = facts.slack + self.spacing * (2 * processes + answered);
         if facts.plan.no_pub_sub {
             limit += POLL;
         }

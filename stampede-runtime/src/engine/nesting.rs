@@ -114,9 +114,11 @@ impl RunningLoad {
         loop {
             let waiting = WaitingLoads::find(self);
             let due = due(&waiting);
-            if due <= clock.now() || clock.until(due, waiting.changed()).await.is_none() {
+            if due <= clock.now() {
                 return;
             }
+            // A load that stops waiting does not say so, and is seen to have gone at the next look.
+            clock.until(due, waiting.changed()).await;
         }
     }
 }

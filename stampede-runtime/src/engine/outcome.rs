@@ -58,7 +58,10 @@ pub(super) fn accept(call: &Call, outcome: &Outcome) -> Event {
             .is_none_or(|arrived| outcome.rank.is_after(arrived));
     match is_usable && is_in_time && !needs_younger {
         true => Event::Answered(outcome.answer.clone()),
-        false => Event::Outdated { needs_younger },
+        // A value that has ended for everyone is no reason for a flight of its own.
+        false => Event::Outdated {
+            needs_younger: needs_younger && is_in_time,
+        },
     }
 }
 
