@@ -41,3 +41,22 @@ async fn an_expire_during_a_load_that_fails_leaves_the_old_value_to_fall_back_on
     row_entry().expire().await.unwrap();
     assert_eq!(call.await.unwrap(), Ok(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_fails_after_a_later_one_has_succeeded_does_not_make_that_value_a_fallback() {
+    #[cached(ttl = "1m", stale_if_error = "1h", background = true, entry = late_entry, skip(seconds, result))]
+    async fn late(seconds: u64, result: Result<u32, ()>) -> Result<u32, ()> {
+        tokio::time::sleep(secs(seconds)).await;
+        result
+    }
+
+    let _cache = testing::fresh();
+    let later = async {
+        tokio::time::sleep(secs(1)).await;
+        late_entry().invalidate().await.unwrap();
+        late(1, Ok(1)).await
+    };
+    assert_eq!(tokio::join!(late(5, Err(())), later).1, Ok(1));
+    tokio::time::sleep(secs(120)).await;
+    assert_eq!(late(1, Ok(2)).await, Ok(2));
+}

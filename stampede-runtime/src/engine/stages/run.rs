@@ -266,7 +266,7 @@ impl Run {
         let (clock, mut body) = (&self.call.engine.settings.clock, pin!(body));
         let (after, _watch) = (
             |limit: Option<_>| limit.map_or(Time::MAX, |it| began + it),
-            PanicWatch(slots, &self.span),
+            PanicWatch(slots, &self.span, began),
         );
         match clock.until(after(self.timeout), &mut body).await {
             // It was given less time for the sake of last values, which have been invalidated since.
@@ -328,7 +328,7 @@ impl Run {
             if !is_own && failure.is_timeout() && call.errors.timeout.is_some_and(has_time_left) {
                 continue;
             }
-            note_failure(&call);
+            note_failure(&call, failure.began);
             let locked_at = slot.lock.take().map_or(failure.began, |lock| {
                 lock.fail();
                 lock.locked_at()
@@ -364,20 +364,24 @@ fn mark_failed(span: &Span) {
     tracing::debug!(target: "stampede", parent: span, "the load failed");
 }
 
-/// Makes the refreshes of the call's copy back off.
-fn note_failure(call: &Call) {
-    copies::with_copy(call, |copy| copy.note_failure(call.now()));
+/// Makes the refreshes of the call's copy back off, unless that was loaded after the failed run began.
+fn note_failure(call: &Call, began: Time) {
+    copies::with_copy(call, |copy| {
+        (copy.loaded <= began).then(|| copy.note_failure(call.now()))
+    });
 }
 
 /// Makes a body that panics count as a failure.
-struct PanicWatch<'a, S: AnySlot>(&'a [S], &'a Span);
+struct PanicWatch<'a, S: AnySlot>(&'a [S], &'a Span, Time);
 
 impl<S: AnySlot> Drop for PanicWatch<'_, S> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.0[0].call.function().counters.add(Count::Error);
             mark_failed(self.1);
-            self.0.iter().for_each(|slot| note_failure(&slot.call));
+            self.0
+                .iter()
+                .for_each(|slot| note_failure(&slot.call, self.2));
         }
     }
 }
