@@ -120,6 +120,11 @@ fn cold(server: &Server) {
     });
     let column = |index: usize| [0, 1, 2].map(|contender| results[contender][index].median());
     compare("A cold list of 200, ms", &column(0), None);
+    compare(
+        "Over the same by hand: at most 1.4",
+        &[column(0)[OURS] / column(0)[BY_HAND]],
+        Some(1.4),
+    );
     compare("Its queries: 1", &column(1), Some(1.0));
     compare(
         "Its round trips: at most 3",
@@ -212,9 +217,9 @@ fn in_redis(server: &Server) {
     assert!(take_queries().is_empty(), "every id is in Redis");
     compare("200 hits in Redis, µs", &times, None);
     compare(
-        "Over `MGET`: at most 3",
+        "Over `MGET`: at most 2",
         &[times[OURS] / times[BY_HAND]],
-        Some(3.0),
+        Some(2.0),
     );
     compare(
         "Their round trips: 1",

@@ -37,10 +37,11 @@ pub fn run() {
     for (entrant, figures) in entrants.iter().zip(&results) {
         row(entrant, figures);
     }
-    let [loads, lag, _] = &results[0];
+    let [loads, lag, commands] = &results[0];
     let ratio = |peer: usize| results[peer][1].over(lag);
     table("Target", &["Result"]);
     row("The most loads in any run: 1", [at_most(loads.max(), 1.0)]);
+    row("Commands: at most 110", [at_most(commands.median(), 110.0)]);
     row(
         "cachekit's lag over ours: at least 5",
         [at_least(ratio(1), 5.0)],

@@ -39,8 +39,8 @@ pub fn run() {
     let error = 100.0 * (FULL[0].counted.unwrap() / FULL[0].resident - 1.0).abs();
     table("Target", &["Result"]);
     row(
-        "Resident bytes: at most 160",
-        [at_most(bytes_per_entry(0), 160.0)],
+        "Resident bytes: at most 110",
+        [at_most(bytes_per_entry(0), 110.0)],
     );
     row(
         "Error in the count for `memory_limit`, %: at most 25",

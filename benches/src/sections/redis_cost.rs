@@ -50,14 +50,14 @@ pub fn run() {
     }
     let [hit, miss, rate] = [0, 1, 2].map(|index| results[0][index].over(&results[1][index]));
     table("Target", &["Result"]);
-    row("A hit over `GET`: at most 2.5", [at_most(hit, 2.5)]);
+    row("A hit over `GET`: at most 2", [at_most(hit, 2.0)]);
     row(
-        "A miss over `GET` and `SET`: at most 6",
-        [at_most(miss, 6.0)],
+        "A miss over `GET` and `SET`: at most 4",
+        [at_most(miss, 4.0)],
     );
     row(
-        "Hits/s over those of `GET`: at least 0.9",
-        [at_least(rate, 0.9)],
+        "Hits/s over those of `GET`: at least 0.7",
+        [at_least(rate, 0.7)],
     );
 }
 

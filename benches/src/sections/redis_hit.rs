@@ -52,12 +52,13 @@ pub fn run() {
     for ((entrant, [time, rate]), trips) in entrants.iter().zip(&results).zip(trips) {
         row(entrant, [time.to_string(), rate.to_string(), figure(trips)]);
     }
-    let ([time, rate], [bare_time, bare_rate]) = (&results[0], &results[1]);
+    let ([time, rate], [_, bare_rate], [cachekit_time, _]) =
+        (&results[0], &results[1], &results[4]);
     table("Target", &["Result"]);
     row("Round trips: 1", [at_most(trips[0], 1.0)]);
     row(
-        "p50 over that of `GET`: at most 1.2",
-        [at_most(time.over(bare_time), 1.2)],
+        "p50 over cachekit's: at most 0.9",
+        [at_most(time.over(cachekit_time), 0.9)],
     );
     row(
         "Throughput over that of `GET`: at least 0.9",
