@@ -116,6 +116,13 @@ impl KeyFacts<'_> {
         let is_superseded = facts.loads_of(self.key).any(|(_, load)| {
             first.began < load.began && load.end() < second.began && self.is_kept(load)
         });
+        // A load that has outlasted `patience` still ends its flight. Those who came after an invalidation start another.
+        let has_lost_its_flight = facts.loads_of(self.key).any(|(_, load)| {
+            load.process == second.process
+                && self.locked_from(load) + PATIENCE <= first.began.ms
+                && (from..=until).contains(&load.end().ms)
+                && self.is_written(self.locked_from(load), until)
+        });
         let has_own_flights = first.process != second.process || function.tier == Tier::Redis;
 
         !facts.is_for_a_read(first)
@@ -128,6 +135,7 @@ impl KeyFacts<'_> {
             || may_be_in_cycle
             || has_waited_enough
             || is_superseded
+            || has_lost_its_flight
             || self.is_written(from, until)
             || facts.loads_of(self.key).any(came_to_nothing)
     }

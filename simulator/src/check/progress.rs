@@ -210,10 +210,19 @@ impl<'a> Group<'a> {
 
     fn longest_idle(&self, call: &Call, from: Millis, until: Millis) -> Millis {
         let (facts, processes) = (self.facts, self.facts.plan.processes as Millis);
-        // A call that is answered while it queues has used up its turn of a rate.
+        // A call has used up its turn of a rate if it is answered while it queues, or a write changes the key that it queues for.
+        let is_written = |call: &Call| {
+            let mut writes = (facts.history.writes.iter())
+                .filter(|it| it.began.ms <= until && from <= it.end().ms);
+            writes.any(|write| {
+                let mut keys = call.what.request.keys();
+                keys.any(|key| facts.plan.reaches(&write.what, key, false))
+            })
+        };
         let answered = facts
             .calls()
-            .filter(|(_, it)| it.end().ms == from && it.began.ms < from)
+            .filter(|(_, it)| it.began.ms < from && from <= it.end().ms)
+            .filter(|(_, it)| it.end().ms == from || is_written(it))
             .count() as Millis;
         let mut limit = facts.slack + self.spacing * (2 * processes + answered);
         if facts.plan.no_pub_sub {
