@@ -85,6 +85,51 @@ async fn a_body_with_the_only_permit_gets_a_key_whose_load_elsewhere_needs_that_
 }
 
 #[tokio::test]
+async fn a_body_that_has_its_permits_gets_another_turn_of_the_rate_at_a_full_origin() {
+    let fleet = Fleet::start();
+    let node = node(&fleet).await;
+    let origin = Origin::new("db").concurrency(2);
+    let rules = || Rules::new(HOUR).origin(&origin.clone().rate(2, Duration::from_secs(1)));
+    let outer = node.function(Tier::Both, rules());
+    let inner = node.cache.function("inner", rules().max_concurrency(1));
+    let inner = inner.build().unwrap();
+    let queued = async |count| {
+        let has_count = async || node.cache.stats().origins[0].waiting == count;
+        eventually("so many loads are queued", has_count).await
+    };
+    let (both_work, borrowed, ended) = (Barrier::new(3), Barrier::new(2), Barrier::new(2));
+    let after = async |barrier: &Barrier| {
+        barrier.wait().await;
+        fleet.origin.read().await
+    };
+
+    // Its nested call borrows the function's permit, until the late call has been given the origin's.
+    let page = outer.key("page").get(async || {
+        both_work.wait().await;
+        queued(1).await;
+        let nested = inner.key("nested").get(async || {
+            borrowed.wait().await;
+            queued(0).await;
+            tokio::task::yield_now().await;
+            fleet.origin.read().await
+        });
+        nested.await?;
+        after(&ended).await
+    });
+    let other = outer.key("other").get(async || {
+        both_work.wait().await;
+        after(&borrowed).await
+    });
+    let late = async {
+        both_work.wait().await;
+        inner.key("late").get(|| after(&ended)).await
+    };
+    let answers = timeout(SOON, async { tokio::join!(page, other, late) }).await;
+    assert!(matches!(answers, Ok((Ok(_), Ok(_), Ok(_)))));
+    assert_eq!(fleet.origin.loads(), 4);
+}
+
+#[tokio::test]
 async fn a_body_with_the_only_permit_ends_though_its_single_call_is_gathered_with_others() {
     static DB: Origin = Origin::new("db").concurrency(1);
     #[cached(ttl = "1h", batch(id in ids), single = user, origin = DB, skip(cache), cache = cache)]

@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 use stampede::{Function, Rules, testing};
 
-use crate::support::{Crowd, LOAD, Origin, secs, timed};
+use crate::support::{Crowd, LOAD, Origin, ms, pass, secs, timed};
 
 /// Functions in a ring. Each has a limit of its own, and an origin that counts its bodies at work.
 #[derive(Clone)]
@@ -65,5 +65,37 @@ async fn limits_that_are_nested_in_a_ring_hold_and_every_call_ends() {
         assert!(took <= LOAD * 32 * 6 / 4, "{took:?}");
         assert!(ring.0.iter().all(|(_, origin)| origin.peak() == 4));
         assert_eq!(timed(ring.get(0, 99, 0)).await, (1, 2 * LOAD));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_waits_for_its_functions_permit_after_its_turn_keeps_to_the_rate() {
+    let _cache = testing::fresh();
+    let limits = stampede::Origin::new("bank").rate(2, secs(1));
+    let function = |name, concurrency| {
+        let rules = Rules::new(secs(60)).origin(&limits);
+        let rules = rules.max_concurrency(concurrency);
+        let function = stampede::cache().function::<u32, u32>(name, rules);
+        function.build().unwrap()
+    };
+    let (outer, inner) = (function("outer", 10), function("inner", 1));
+    let origin = Origin::taking(ms(900));
+    let get = async |function: &Function<u32, u32>, key, delay| {
+        pass(delay).await;
+        function.key(&key).get(|| origin.try_read()).await
+    };
+
+    // The nested call borrows the permit of the call that is queued, and still has it when that one's turn comes.
+    let answers = tokio::join!(
+        outer.key(&0).get(|| get(&inner, 0, ms(20))),
+        get(&inner, 1, ms(10)),
+        get(&outer, 1, ms(30)),
+        get(&outer, 2, ms(40)),
+    );
+    assert!(matches!(answers, (Ok(_), Ok(_), Ok(_), Ok(_))));
+    let starts = origin.starts();
+    assert_eq!(starts.len(), 4);
+    for three in starts.windows(3) {
+        assert!(three[2] - three[0] >= secs(1), "{:?}", three[2] - three[0]);
     }
 }

@@ -191,6 +191,8 @@ pub(crate) struct PermitRequest {
     pub waiting: u32,
     /// How many of the `wanted` may borrow a lent permit.
     pub borrowers: u32,
+    /// How many of the `borrowers` have a permit, and need only a turn of the rate.
+    pub turns: u32,
     /// Bodies that want their lent permits back.
     pub resuming: u32,
     pub pause: Duration,

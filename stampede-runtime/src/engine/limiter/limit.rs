@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
 
-use super::queue::{Queue, Want};
+use super::queue::{Needs, Queue, Want};
 use super::share::Share;
 use crate::base::clock::{Clock, FOREVER, Time};
 use crate::base::digest::Digest;
@@ -115,7 +115,8 @@ impl Limit {
         let (mut state, (sender, grant)) = (self.state(), oneshot::channel());
         let is_paused = self.clock.now() < state.paused_until;
         // One who waits behind others changes nothing that the task could act on.
-        let is_behind = want.is_some_and(|it| !it.borrows) && state.queue.waiting() > 0;
+        let is_behind =
+            want.is_some_and(|it| it.needs == Needs::NewPermit) && state.queue.waiting() > 0;
         if want
             .is_some_and(|it| is_paused && it.is_refusable || !it.waits && (is_paused || is_behind))
         {
@@ -136,6 +137,22 @@ impl Limit {
             },
             grant,
         ))
+    }
+
+    /// Waits for a turn of the rate, for a body that has its permit. `false` if the origin is paused.
+    pub(super) async fn another_turn(self: &Arc<Self>) -> bool {
+        if self.state().limits(self.clock.now()).rate.is_none() {
+            return true;
+        }
+        let want = Want {
+            needs: Needs::Turn,
+            waits: true,
+            is_refusable: true,
+        };
+        match self.enqueue(Some(want)) {
+            Some((_place, grant)) => grant.await.is_ok(),
+            None => false,
+        }
     }
 
     /// Counts a body as working, whatever the limit says.

@@ -15,4 +15,4 @@ mod share;
 pub(super) use self::limit::Limit;
 pub(super) use self::origins::Origins;
 pub(super) use self::permit::{Applicable, Permit};
-pub(super) use self::queue::Want;
+pub(super) use self::queue::{Needs, Want};

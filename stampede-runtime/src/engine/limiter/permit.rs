@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
+use tokio::task::coop::unconstrained;
 
 use super::limit::{Counted, Limit};
 use super::queue::Want;
@@ -58,14 +59,16 @@ impl Applicable {
                 function.iter().for_each(Part::lend);
             }
             let permit = Permit([acquire(&self.origin).await?, function]);
-            if permit.is_lent() {
+            let Some(origin) = &self.origin else {
+                return Some(permit);
+            };
+            // If a borrower keeps it waiting, its turn passes, and it would start too close to the next.
+            let mut has_turn = unconstrained(permit.take_back()).now_or_never().is_some();
+            if !has_turn {
                 permit.take_back().await;
+                has_turn = origin.another_turn().await;
             }
-            if !self
-                .origin
-                .as_ref()
-                .is_some_and(|origin| origin.is_paused())
-            {
+            if has_turn && !origin.is_paused() {
                 return Some(permit);
             }
         }

@@ -7,20 +7,29 @@ use crate::redis::{PermitGrant, PermitRequest};
 /// How a load asks to start.
 #[derive(Clone, Copy)]
 pub(in crate::engine) struct Want {
-    /// A lent permit will do.
-    pub borrows: bool,
+    pub needs: Needs,
     /// Otherwise it is turned away unless a permit is free.
     pub waits: bool,
     /// It can be given an error, and so does not wait out a pause.
     pub is_refusable: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::engine) enum Needs {
+    NewPermit,
+    /// A lent permit will do.
+    AnyPermit,
+    /// It has a permit, and needs only a turn of the rate.
+    Turn,
+}
+
 /// `T` is how to reach one who waits. Each has a number, in the order of arrival.
 pub(super) struct Queue<T> {
     pub next_number: u64,
     starts: BTreeMap<u64, (Want, T)>,
-    /// Those of `starts` that may borrow, and those that do not wait.
+    /// Those of `starts` that may borrow, those that have a permit, and those that do not wait.
     borrowers: BTreeSet<u64>,
+    turns: BTreeSet<u64>,
     tries: BTreeSet<u64>,
     /// Bodies that want their lent permits back.
     resumes: BTreeMap<u64, T>,
@@ -32,6 +41,7 @@ impl<T> Queue<T> {
             next_number: 0,
             starts: BTreeMap::new(),
             borrowers: BTreeSet::new(),
+            turns: BTreeSet::new(),
             tries: BTreeSet::new(),
             resumes: BTreeMap::new(),
         }
@@ -54,7 +64,9 @@ impl<T> Queue<T> {
             self.resumes.insert(number, waiter);
             return number;
         };
-        self.borrowers.extend(want.borrows.then_some(number));
+        let needs = |what| (want.needs == what).then_some(number);
+        self.borrowers.extend(needs(Needs::AnyPermit));
+        self.turns.extend(needs(Needs::Turn));
         self.tries.extend((!want.waits).then_some(number));
         self.starts.insert(number, (want, waiter));
         number
@@ -67,6 +79,7 @@ impl<T> Queue<T> {
 
     pub fn remove(&mut self, number: u64) -> Option<T> {
         self.borrowers.remove(&number);
+        self.turns.remove(&number);
         self.tries.remove(&number);
         self.resumes
             .remove(&number)
@@ -78,7 +91,8 @@ impl<T> Queue<T> {
         PermitRequest {
             wanted: self.starts.len() as u32,
             waiting: self.waiting(),
-            borrowers: self.borrowers.len() as u32,
+            borrowers: (self.turns.len() + self.borrowers.len()) as u32,
+            turns: self.turns.len() as u32,
             resuming: self.resumes.len() as u32,
             ..held
         }
@@ -87,7 +101,7 @@ impl<T> Queue<T> {
     /// Takes out those whom the grant serves, each with whether it is admitted, and not only at work.
     pub fn serve(&mut self, grant: PermitGrant) -> Vec<(T, bool)> {
         let resumed = self.resumes.keys().take(grant.resumed as usize);
-        let borrowers = self.borrowers.iter().take(grant.borrowers as usize);
+        let borrowers = (self.turns.iter().chain(&self.borrowers)).take(grant.borrowers as usize);
         let working: Vec<_> = resumed.chain(borrowers).copied().collect();
         let mut served: Vec<_> = working
             .into_iter()

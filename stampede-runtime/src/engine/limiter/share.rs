@@ -77,7 +77,7 @@ impl Share {
         let resumed = request.resuming.min(limit.saturating_sub(request.working));
         let reserved = request.working + request.resuming;
         let lent = request.admitted.min(limit).saturating_sub(reserved);
-        let borrowers = request.borrowers.min(starts).min(lent);
+        let borrowers = request.borrowers.min(starts).min(lent + request.turns);
         let free = limit.saturating_sub(request.admitted.max(reserved + borrowers));
         let permits = (request.wanted - borrowers)
             .min(starts - borrowers)

@@ -9,7 +9,7 @@ use super::give_up::give_up;
 use crate::base::clock::Time;
 use crate::engine::call::Call;
 use crate::engine::caller::Caller;
-use crate::engine::limiter::{Permit, Want};
+use crate::engine::limiter::{Needs, Permit, Want};
 use crate::engine::machine::Event;
 use crate::engine::nesting::WaitingLoads;
 use crate::engine::slot::{Part, Slot};
@@ -27,7 +27,11 @@ pub async fn try_admit(caller: &Caller) -> Option<Admitted> {
         .outer()
         .is_some_and(|outer| outer.lend_permits(|it| it.is_under(&limits)));
     let want = Want {
-        borrows,
+        needs: if borrows {
+            Needs::AnyPermit
+        } else {
+            Needs::NewPermit
+        },
         waits: false,
         is_refusable: true,
     };
@@ -46,7 +50,7 @@ pub async fn admit_again(
     };
     own.lend();
     let want = Want {
-        borrows: true,
+        needs: Needs::AnyPermit,
         waits: true,
         is_refusable: call.errors.converts,
     };
@@ -92,7 +96,7 @@ pub async fn queue(slots: &mut [Slot], caller: &mut Caller) -> Option<Admitted> 
         }
     });
     let want = Want {
-        borrows: false,
+        needs: Needs::NewPermit,
         waits: true,
         is_refusable: call.errors.converts,
     };

@@ -77,5 +77,6 @@ impl Redis {
                 burst,
             ))
             .arg(self.locks.wake_message(origin))
+            .arg(request.turns)
     }
 }

@@ -9,8 +9,9 @@
 -- KEYS: the origin.
 -- ARGV: process, or '' only to pause; how long to pause; lease; bodies admitted; bodies at work; starts wanted;
 --       how many of those will wait; how many of those may borrow; bodies to resume; concurrency, or 0;
---       the rate's interval, or 0; its burst; channel; the message that wakes.
--- Replies with starts granted on new permits and on lent ones, bodies resumed, the time to the next start, the
+--       the rate's interval, or 0; its burst; channel; the message that wakes; how many of the borrowers
+--       have a permit, and need only a turn of the rate.
+-- Replies with starts granted on new permits and to borrowers, bodies resumed, the time to the next start, the
 -- pause's remainder, the most that another process has at work, and 1 if the client must send the message.
 
 local WAIT_BELIEVED, LONGEST_PAUSE, RESUME_HEARD = 600000, 3600e6, 15e6
@@ -21,7 +22,7 @@ local time = redis.call('TIME')
 local now, me = time[1] * 1e6 + time[2], ARGV[1]
 local pause, lease, admitted, working, wanted = ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0, ARGV[5] + 0, ARGV[6] + 0
 local waiting, borrowers, resuming, interval, burst = ARGV[7] + 0, ARGV[8] + 0, ARGV[9] + 0, ARGV[11] + 0, ARGV[12] + 0
-local limit = ARGV[10] == '0' and 1e9 or ARGV[10] + 0
+local limit, turns = ARGV[10] == '0' and 1e9 or ARGV[10] + 0, ARGV[15] + 0
 
 -- A full Redis lets a script write once it has deleted something.
 if type(redis.pcall('HDEL', KEYS[1], '')) == 'table' then redis.call('UNLINK', KEYS[1]) end
@@ -67,7 +68,7 @@ local has_released = working < before.working or math.max(admitted, working) < b
 local resumed = math.max(math.min(resuming, limit - others.working - working), 0)
 local reserved = others.working + others.resuming + working + resuming
 local held = others.working + others.spare + math.max(admitted, working + resuming)
-local lent = math.max(math.min(borrowers, starts, math.min(held, limit) - reserved), 0)
+local lent = math.min(borrowers, starts, math.max(math.min(held, limit) - reserved, 0) + turns)
 working, resuming = working + resumed + lent, resuming - resumed
 local free = math.min(starts - lent, limit - others.working - others.spare - math.max(admitted, working + resuming))
 local granted = math.max(math.min(wanted - lent, math.ceil((free - ahead) / (#waiters - ahead + 1))), 0)
