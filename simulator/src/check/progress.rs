@@ -210,19 +210,22 @@ impl<'a> Group<'a> {
 
     fn longest_idle(&self, call: &Call, from: Millis, until: Millis) -> Millis {
         let (facts, processes) = (self.facts, self.facts.plan.processes as Millis);
-        // A call has used up its turn of a rate if it is answered while it queues, or a write changes the key that it queues for.
-        let is_written = |call: &Call| {
+        // A call has used up its turn of a rate if it is answered while it queues, or its key is set meanwhile.
+        let has_key_set = |call: &Call| {
             let mut writes = (facts.history.writes.iter())
-                .filter(|it| it.began.ms <= until && from <= it.end().ms);
+                .filter(|it| it.began.ms <= until && call.began < it.end());
             writes.any(|write| {
-                let mut keys = call.what.request.keys();
-                keys.any(|key| facts.plan.reaches(&write.what, key, false))
+                let what = match &write.what {
+                    Write::Guarded(target, _) => target,
+                    what => what,
+                };
+                matches!(*what, Write::Set(key) if call.asks_for(key))
             })
         };
         let answered = facts
             .calls()
             .filter(|(_, it)| it.began.ms < from && from <= it.end().ms)
-            .filter(|(_, it)| it.end().ms == from || is_written(it))
+            .filter(|(_, it)| it.end().ms == from || has_key_set(it))
             .count() as Millis;
         let mut limit = facts.slack + self.spacing * (2 * processes + answered);
         if facts.plan.no_pub_sub {
